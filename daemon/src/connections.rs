@@ -1,0 +1,70 @@
+//! Listening sockets, and an accept loop with a cap on connections.
+
+use std::{
+    collections::VecDeque,
+    convert::Infallible,
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use socket2::{Domain, Socket, Type};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::AbortHandle,
+};
+
+/// Parses `IP:PORT`, or `:PORT` or `PORT` for every address of both IP families.
+pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
+    let port = text.strip_prefix(':').unwrap_or(text).parse::<u16>();
+    let address = port.map(|port| (Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| text.parse());
+    address.map_err(|_| "expected PORT, IPV4:PORT or [IPV6]:PORT".to_owned())
+}
+
+/// Binds a non-blocking socket. `[::]` takes both IP families, or IPv4 alone on a kernel without IPv6.
+pub fn bind(address: SocketAddr, kind: Type) -> io::Result<Socket> {
+    let socket = match Socket::new(Domain::for_address(address), kind.nonblocking(), None) {
+        Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
+            return bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), kind);
+        }
+        socket => socket?,
+    };
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(kind == Type::STREAM)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+/// Listens for TCP connections.
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = bind(address, Type::STREAM)?;
+    socket.listen(1024)?;
+    TcpListener::from_std(socket.into())
+}
+
+/// Serves each connection in a task. At `cap`, the oldest connection makes way, so idle clients lock nobody out.
+pub async fn accept<F>(listener: &TcpListener, cap: usize, serve: impl Fn(TcpStream, SocketAddr) -> F) -> Infallible
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let mut open = VecDeque::<AbortHandle>::new();
+    loop {
+        let Ok((stream, peer)) = listener.accept().await else {
+            // Out of file descriptors, most likely. Connections that end give some back.
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        open.retain(|task| !task.is_finished());
+        if open.len() >= cap
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
+        }
+        open.push_back(tokio::spawn(serve(stream, peer)).abort_handle());
+        // Let the newcomer be read before a burst of others can push it out.
+        tokio::task::yield_now().await;
+    }
+}

@@ -1,0 +1,90 @@
+//! The probe and metrics routes, and the little HTTP that serves them.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use http_body_util::Full;
+use hyper::{
+    Request, StatusCode,
+    body::{Bytes, Incoming},
+    header::{CONTENT_TYPE, HeaderValue},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus_client::registry::Registry;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+};
+
+const MAX_CONNECTIONS: usize = 32;
+
+/// A response with its whole body.
+pub type Response = hyper::Response<Full<Bytes>>;
+
+/// What a program shows over HTTP.
+pub trait Observed: Send + Sync + 'static {
+    /// For `/readyz`: `Err` says what the program is waiting for.
+    fn ready(&self) -> Result<(), &'static str>;
+    /// For `/metrics`, with gauges brought up to date.
+    fn metrics(&self) -> &Registry;
+    /// For `/status`, as JSON, if the program has one.
+    fn status(&self) -> Option<String> {
+        None
+    }
+}
+
+/// Builds a response.
+pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+/// Serves HTTP/1.1 on one connection until it ends or goes quiet for `idle`.
+pub async fn converse<F>(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    idle: Duration,
+    handle: impl Fn(Request<Incoming>) -> F,
+) where
+    F: Future<Output = Response>,
+{
+    let service = service_fn(|request| futures::FutureExt::map(handle(request), Ok::<_, Infallible>));
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(idle).max_buf_size(32 * 1024);
+    if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
+        tracing::debug!(%error, "an HTTP connection failed");
+    }
+}
+
+/// Serves `/healthz`, `/readyz`, `/metrics` and `/status`.
+pub async fn serve(listener: TcpListener, program: Arc<impl Observed>) -> Infallible {
+    crate::connections::accept(&listener, MAX_CONNECTIONS, |stream, _| {
+        let program = program.clone();
+        converse(stream, Duration::from_secs(10), move |request| {
+            std::future::ready(route(request.uri().path(), &*program))
+        })
+    })
+    .await
+}
+
+fn route(path: &str, program: &impl Observed) -> Response {
+    let text = |status, line: &str| respond(status, "text/plain", format!("{line}\n"));
+    match path {
+        "/healthz" => text(StatusCode::OK, "ok"),
+        "/readyz" => match program.ready() {
+            Ok(()) => text(StatusCode::OK, "ok"),
+            Err(reason) => text(StatusCode::SERVICE_UNAVAILABLE, reason),
+        },
+        "/metrics" => {
+            let mut body = String::new();
+            match prometheus_client::encoding::text::encode(&mut body, program.metrics()) {
+                Ok(()) => respond(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", body),
+                Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+            }
+        }
+        "/status" if let Some(status) = program.status() => respond(StatusCode::OK, "application/json", status),
+        _ => text(StatusCode::NOT_FOUND, "not found"),
+    }
+}

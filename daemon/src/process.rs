@@ -1,0 +1,74 @@
+//! Starting and ending a process: the runtime, signals and the last error.
+
+use std::{io, process::ExitCode};
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// Runs `program` on one thread. An error becomes one line on standard error, and the exit code `failure`.
+pub fn main(name: &str, failure: u8, program: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(program)).unwrap_or_else(|error| {
+        eprintln!("{name}: {}", one_line(error.as_ref()));
+        ExitCode::from(failure)
+    })
+}
+
+/// An error and its causes on one line, each said once. An API server's refusal is given in its own words.
+pub fn one_line(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut line = String::new();
+    for cause in std::iter::successors(Some(error), |error| error.source()) {
+        let refusal = match cause.downcast_ref() {
+            Some(kube::Error::Api(status)) => Some(status.message.trim().to_owned()),
+            _ => None,
+        };
+        let text = refusal.clone().unwrap_or_else(|| cause.to_string());
+        if !line.contains(&text) {
+            line += if line.is_empty() { "" } else { ": " };
+            line += &text;
+        }
+        if refusal.is_some() {
+            break;
+        }
+    }
+    line.replace(char::is_control, " ")
+}
+
+/// Why the process should end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// SIGTERM: the kubelet is removing the pod, and traffic may still arrive.
+    Terminate,
+    /// SIGINT: a person wants it gone now.
+    Interrupt,
+}
+
+/// The signals that end a process.
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    /// Starts catching them.
+    pub fn catch() -> io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    /// Waits for the next one.
+    pub async fn next(&mut self) -> Stop {
+        tokio::select! {
+            _ = self.terminate.recv() => Stop::Terminate,
+            _ = self.interrupt.recv() => Stop::Interrupt,
+        }
+    }
+
+    /// Waits for a signal and calls `leaving`. After SIGTERM it waits out `lame_duck` too, or a second signal.
+    pub async fn lame_duck(mut self, lame_duck: std::time::Duration, leaving: impl FnOnce()) {
+        let stop = self.next().await;
+        leaving();
+        tracing::info!(?stop, "shutting down");
+        if stop == Stop::Terminate {
+            let _ = tokio::time::timeout(lame_duck, self.next()).await;
+        }
+    }
+}

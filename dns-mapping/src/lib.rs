@@ -1,0 +1,23 @@
+//! The mapping between a workspace's DNS names and the host's. No I/O, and no Kubernetes.
+//!
+//! ```
+//! use dns_mapping::{Mapping, Route, Unmapped, View, WorkspaceName, Zone};
+//!
+//! let (mapping, rejected) = Mapping::parse([("shop", "team-a-shop")]);
+//! assert!(rejected.is_empty());
+//! let view = View { mapping, zone: Zone::default(), host_zone: Zone::default(), unmapped: Unmapped::Hide };
+//!
+//! let Route::Cluster(lookup) = view.route(&"web.shop.svc.cluster.local".parse::<WorkspaceName>()?) else { panic!() };
+//! assert_eq!(lookup.host_name.to_string(), "web.team-a-shop.svc.cluster.local.");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod key;
+mod mapping;
+mod name;
+mod view;
+
+pub use key::{Entry, EntryError, Host, HostKey, Key, KeyError, Workspace, WorkspaceKey, is_label};
+pub use mapping::{Mapping, Rejected};
+pub use name::{HostName, NameError, SidedName, WorkspaceName, Zone, parse_server};
+pub use view::{Local, Lookup, Route, Unmapped, Via, View};

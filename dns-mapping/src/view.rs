@@ -1,0 +1,194 @@
+//! What a name means to one workspace: the decision behind every answer, and behind `dns-manager explain`.
+
+use std::net::IpAddr;
+
+use hickory_proto::rr::Name;
+
+use crate::{Entry, HostName, Mapping, WorkspaceName, Zone, mapping::Place};
+
+/// What to do with a cluster name that the mapping does not cover.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unmapped {
+    /// It does not exist.
+    #[default]
+    Hide,
+    /// Ask the host. This shows other tenants' names, and is meant for adoption.
+    Forward,
+}
+
+/// A workspace's view of cluster DNS.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct View {
+    /// The workspace's entries.
+    pub mapping: Mapping,
+    /// The cluster domain that the workspace uses.
+    pub zone: Zone,
+    /// The host's cluster domain.
+    pub host_zone: Zone,
+    /// What to do with other cluster names.
+    pub unmapped: Unmapped,
+}
+
+/// Where a name's answer comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Route<'a> {
+    /// From the host's DNS, under a host name.
+    Cluster(Lookup<'a>),
+    /// From the nameserver itself, as a name of the given zone.
+    Local(Local, &'a Zone),
+    /// The name is in neither zone.
+    Outside,
+}
+
+/// A cluster name that needs no lookup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Local {
+    /// The zone itself.
+    Apex,
+    /// `dns-version`, which gives the schema's version.
+    Version,
+    /// A name with no records, but with names below it.
+    Empty,
+    /// A pod record in a namespace that only Service entries make. No host namespace could answer for it.
+    Pod(IpAddr),
+    /// No entry covers the name.
+    Hidden,
+    /// No cluster has such a name: it has a wildcard, or no form of the Kubernetes DNS specification.
+    Impossible,
+}
+
+/// A question for the host's DNS, and how it came about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lookup<'a> {
+    /// The name to ask.
+    pub host_name: HostName,
+    /// Why the workspace may see it.
+    pub via: Via<'a>,
+    /// The zone that the workspace asked in.
+    pub zone: &'a Zone,
+}
+
+/// Why a workspace may see a host name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Via<'a> {
+    /// It asked by its own name, which this entry maps.
+    Entry(&'a Entry),
+    /// It asked by the host's name for what this entry maps.
+    HostName(&'a Entry),
+    /// No entry covers it, and the view says [`Unmapped::Forward`].
+    Unmapped,
+}
+
+/// The labels of a name under `svc` or `pod` (Kubernetes DNS specification 1.1.0, section 2).
+struct Object<'a> {
+    /// What stands before the Service: an endpoint, or a port and protocol. For a pod record, the address.
+    prefix: Vec<&'a [u8]>,
+    place: Place<'a>,
+    kind: &'a [u8],
+}
+
+impl<'a> Object<'a> {
+    /// Labels stay bytes, since one may hold a dot or be no text at all.
+    fn parse(name: &'a Name, zone: &Zone) -> Result<Self, Local> {
+        let labels: Vec<&[u8]> = name.iter().take(name.iter().len().saturating_sub(zone.name().iter().len())).collect();
+        let text = |label| str::from_utf8(label).map_err(|_| Local::Impossible);
+        let (prefix, service, namespace, kind) = match labels[..] {
+            [] => return Err(Local::Apex),
+            [b"dns-version"] => return Err(Local::Version),
+            [b"svc" | b"pod" | b"dns"] | [b"ns", b"dns"] => return Err(Local::Empty),
+            _ if labels.contains(&b"*".as_slice()) => return Err(Local::Impossible),
+            [namespace, kind @ (b"svc" | b"pod")] => (Vec::new(), None, namespace, kind),
+            [address, namespace, kind @ b"pod"] => (vec![address], None, namespace, kind),
+            [ref prefix @ .., service, namespace, kind @ b"svc"] if prefix.len() <= 2 => {
+                (prefix.to_vec(), Some(text(service)?), namespace, kind)
+            }
+            _ => return Err(Local::Impossible),
+        };
+        Ok(Self { prefix, place: (text(namespace)?, service), kind })
+    }
+
+    /// This name moved to a namespace, and perhaps a Service, in `zone`.
+    fn at(&self, (namespace, service): Place<'_>, zone: &Zone) -> Option<Name> {
+        let place = service.or(self.place.1).into_iter().chain([namespace]).map(str::as_bytes);
+        zone.child(self.prefix.iter().copied().chain(place).chain([self.kind]))
+    }
+
+    fn is_namespace(&self) -> bool {
+        self.prefix.is_empty() && self.place.1.is_none()
+    }
+
+    /// The address that a pod record spells with hyphens.
+    fn pod_address(&self) -> Option<IpAddr> {
+        let label = str::from_utf8(self.prefix.first().filter(|_| self.kind == b"pod")?).ok()?;
+        [".", ":"].iter().find_map(|separator| label.replace('-', separator).parse().ok())
+    }
+}
+
+impl View {
+    /// The cluster zone that holds `name`. Where one zone lies inside the other, the inner one.
+    pub fn zone_of(&self, name: &Name) -> Option<&Zone> {
+        [&self.host_zone, &self.zone]
+            .into_iter()
+            .filter(|zone| zone.contains(name))
+            .max_by_key(|zone| zone.name().len())
+    }
+
+    /// Decides where the answer for `name` comes from.
+    pub fn route(&self, name: &WorkspaceName) -> Route<'_> {
+        let Some(zone) = self.zone_of(name) else { return Route::Outside };
+        let object = match Object::parse(name, zone) {
+            Ok(object) => object,
+            // A host may serve forms of its own in its zone.
+            Err(Local::Impossible) if self.unmapped == Unmapped::Forward && *zone == self.host_zone => {
+                return Route::Cluster(Lookup { host_name: HostName::new(name), via: Via::Unmapped, zone });
+            }
+            Err(local) => return Route::Local(local, zone),
+        };
+        let ask = |place: Place<'_>, via| match object.at(place, &self.host_zone) {
+            Some(name) => Route::Cluster(Lookup { host_name: HostName::new(&name), via, zone }),
+            None => Route::Local(Local::Impossible, zone),
+        };
+
+        let (own_zone, namespace) = (*zone == self.zone, object.place.0);
+        let own_namespace = own_zone && self.mapping.has_workspace_namespace(namespace);
+        if object.is_namespace() && (own_namespace || self.mapping.has_host_namespace(namespace)) {
+            Route::Local(Local::Empty, zone)
+        } else if own_zone && let Some(entry) = self.mapping.forward(object.place) {
+            ask((entry.host.namespace(), entry.host.service()), Via::Entry(entry))
+        } else if own_namespace && let Some(address) = object.pod_address() {
+            Route::Local(Local::Pod(address), zone)
+        } else if let Some(entry) = self.mapping.backward(object.place).next() {
+            // In the workspace's zone too: that is where the search path puts `web.$(POD_NAMESPACE)`.
+            ask(object.place, Via::HostName(entry))
+        } else if self.unmapped == Unmapped::Forward {
+            ask(object.place, Via::Unmapped)
+        } else {
+            Route::Local(Local::Hidden, zone)
+        }
+    }
+
+    /// The workspace's name for a name in the host's zone, if it has one that leads back to the same place.
+    ///
+    /// A host name may have several. `asked` is the lookup whose reply holds the name, and its entry goes first.
+    pub fn map_back(&self, name: &HostName, asked: Option<&Lookup<'_>>) -> Option<WorkspaceName> {
+        let object = Object::parse(name, &self.host_zone).ok().filter(|_| self.host_zone.contains(name))?;
+        let through = |entry: &Entry| object.at((entry.workspace.namespace(), entry.workspace.service()), &self.zone);
+        let preferred = asked.and_then(|lookup| match lookup.via {
+            Via::Entry(entry) => through(entry),
+            Via::HostName(_) | Via::Unmapped => object.at(object.place, lookup.zone),
+        });
+        preferred
+            .into_iter()
+            .chain(self.mapping.backward(object.place).filter_map(through))
+            .map(|candidate| WorkspaceName::new(&candidate))
+            .find(|candidate| matches!(self.route(candidate), Route::Cluster(lookup) if lookup.host_name == *name))
+    }
+
+    /// The host namespace and Service that a host name lies under.
+    pub fn service_of<'a>(&self, name: &'a HostName) -> Option<(&'a str, &'a str)> {
+        let (namespace, service) =
+            Object::parse(name, &self.host_zone).ok().filter(|_| self.host_zone.contains(name))?.place;
+        Some((namespace, service?))
+    }
+}

@@ -1,0 +1,12 @@
+//! Any query against any upstream reply: nothing panics, and the fast path agrees with the full path.
+#![no_main]
+
+use hickory_proto::op::Message;
+
+// The input is the cache's age, the query's length, the query, and then the upstream's reply.
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let [age, length, rest @ ..] = input else { return };
+    let Some((query, reply)) = rest.split_at_checked((*length).into()) else { return };
+    let replies = Message::from_vec(reply).into_iter().collect();
+    dns_server::rig::exercise(if age % 2 == 0 { "host" } else { "own" }, replies, query, query, age / 32);
+});

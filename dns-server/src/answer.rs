@@ -1,0 +1,104 @@
+//! Questions and answers in the workspace's terms, apart from any one packet.
+
+use dns_mapping::{WorkspaceName, Zone};
+use hickory_server::proto::{
+    op::ResponseCode,
+    rr::{Name, RData, Record, RecordType, rdata::SOA},
+};
+
+/// The TTL of what we make up ourselves. StatefulSet peers look for each other before they exist, so it is short.
+pub(crate) const LOCAL_TTL: u32 = 5;
+
+/// The DNSSEC bits of a query, which change what an upstream answers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Dnssec {
+    pub(crate) ok: bool,
+    pub(crate) checking_disabled: bool,
+    pub(crate) authentic_data: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Question {
+    pub(crate) name: WorkspaceName,
+    pub(crate) kind: RecordType,
+    pub(crate) dnssec: Dnssec,
+}
+
+/// Why an answer is not the usual one. A client with EDNS sees it as an extended error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Trouble {
+    Stale,
+    NoMapping,
+    Overloaded,
+    Unreachable,
+}
+
+impl Trouble {
+    /// The INFO-CODE and EXTRA-TEXT of RFC 8914, section 2.
+    pub(crate) fn extended_error(self, code: ResponseCode) -> (u16, &'static str) {
+        match self {
+            Self::Stale if code == ResponseCode::NXDomain => (19, ""),
+            Self::Stale => (3, ""),
+            Self::NoMapping => (14, "no mapping has loaded yet"),
+            Self::Overloaded => (0, "too many queries in flight"),
+            Self::Unreachable => (22, "no upstream answered"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Answer {
+    pub(crate) code: ResponseCode,
+    pub(crate) authoritative: bool,
+    pub(crate) authentic: bool,
+    pub(crate) answers: Vec<Record>,
+    pub(crate) authorities: Vec<Record>,
+    pub(crate) additionals: Vec<Record>,
+    pub(crate) trouble: Option<Trouble>,
+}
+
+impl Answer {
+    pub(crate) fn bare(code: ResponseCode) -> Self {
+        Self { code, ..Self::default() }
+    }
+
+    pub(crate) fn failure(trouble: Trouble) -> Self {
+        Self { trouble: Some(trouble), ..Self::bare(ResponseCode::ServFail) }
+    }
+
+    /// NXDOMAIN or NODATA, with the SOA that lets a client cache it (RFC 2308, section 3).
+    pub(crate) fn negative(code: ResponseCode, zone: &Zone) -> Self {
+        Self { authoritative: true, authorities: vec![soa(zone.name())], ..Self::bare(code) }
+    }
+
+    /// Whether the answer says nothing about the name.
+    pub(crate) fn failed(&self) -> bool {
+        is_failure(self.code)
+    }
+
+    pub(crate) fn records_mut(&mut self) -> impl Iterator<Item = &mut Record> {
+        self.answers.iter_mut().chain(&mut self.authorities).chain(&mut self.additionals)
+    }
+
+    /// Whether the answers are addresses of `name` and nothing else, so that their order is free.
+    pub(crate) fn is_address_set(&self, name: &Name) -> bool {
+        let kind = self.answers.first().map(Record::record_type).filter(|kind| kind.is_ip_addr());
+        self.answers.len() > 1
+            && self.answers.iter().all(|record| Some(record.record_type()) == kind && record.name.eq_case(name))
+    }
+}
+
+pub(crate) fn is_failure(code: ResponseCode) -> bool {
+    !matches!(code, ResponseCode::NoError | ResponseCode::NXDomain)
+}
+
+/// A zone's SOA, as CoreDNS writes it. Its serial is constant, since nothing can transfer the zone.
+pub(crate) fn soa(zone: &Name) -> Record {
+    let hostmaster = zone.prepend_label(b"hostmaster".as_slice()).unwrap_or_default();
+    let soa = SOA::new(nameserver(zone), hostmaster, 1, 7200, 1800, 86400, LOCAL_TTL);
+    Record::from_rdata(zone.clone(), LOCAL_TTL, RData::SOA(soa))
+}
+
+pub(crate) fn nameserver(zone: &Name) -> Name {
+    Name::from_labels([b"ns".as_slice(), b"dns"].into_iter().chain(zone.iter())).unwrap_or_default()
+}

@@ -1,0 +1,105 @@
+//! The command line.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::{Context, ensure};
+use daemon::connections::parse_listen;
+use dns_mapping::{Unmapped, Zone, parse_server};
+
+use crate::workspace::Settings;
+
+const EXAMPLES: &str = "Examples:
+  # In a pod, following a ConfigMap through the API
+  NAMESPACE=workspace-dns dns-server --configmap-name nameserver-team-a
+
+  # Anywhere, following a file
+  dns-server --mapping mapping.yaml --listen 127.0.0.1:5353 --upstream 127.0.0.1:1053
+  dig -p 5353 @127.0.0.1 web.shop.svc.cluster.local";
+
+/// Answers one workspace's DNS questions, as CoreDNS would on a cluster of its own
+#[derive(Debug, clap::Parser)]
+#[command(name = "dns-server", version, after_help = EXAMPLES)]
+#[command(group = clap::ArgGroup::new("source").required(true))]
+pub struct Options {
+    /// Follow the mapping in this ConfigMap, through the API
+    #[arg(long, env = "CONFIGMAP_NAME", value_name = "NAME", group = "source")]
+    pub(crate) configmap_name: Option<String>,
+    /// The ConfigMap's namespace [default: the pod's own]
+    #[arg(long, short, env = "NAMESPACE")]
+    pub(crate) namespace: Option<String>,
+    /// Follow the mapping in a YAML or JSON map, a ConfigMap manifest, or a mounted ConfigMap's folder
+    #[arg(long, env = "MAPPING", value_name = "PATH", group = "source")]
+    pub(crate) mapping: Option<PathBuf>,
+    /// Where to serve DNS, over UDP and TCP; a bare port means every address
+    #[arg(long, env = "LISTEN", default_value = "5353", value_name = "[IP:]PORT", value_parser = parse_listen)]
+    pub(crate) listen: SocketAddr,
+    /// Where to serve /healthz, /readyz, /metrics and /status
+    #[arg(long, env = "HTTP_LISTEN", default_value = "8080", value_name = "[IP:]PORT", value_parser = parse_listen)]
+    pub(crate) http_listen: SocketAddr,
+    /// The host's DNS; repeat it for failover [default: the nameservers of /etc/resolv.conf]
+    #[arg(long, env = "UPSTREAM", value_name = "IP[:PORT]", value_delimiter = ',', value_parser = parse_server)]
+    upstream: Vec<SocketAddr>,
+    /// The workspace's cluster domain
+    #[arg(long, env = "ZONE", default_value = "cluster.local")]
+    zone: Zone,
+    /// The host's cluster domain
+    #[arg(long, env = "HOST_ZONE", default_value = "cluster.local", value_name = "ZONE")]
+    host_zone: Zone,
+    /// Send a zone's questions to a server of its own; repeat it for more zones or servers
+    #[arg(long, env = "STUB_ZONE", value_name = "ZONE=IP[:PORT]", value_delimiter = ',', value_parser = parse_stub)]
+    stub_zone: Vec<(Zone, SocketAddr)>,
+    /// Cluster names outside the mapping: hide them, or forward them and show other tenants' names
+    #[arg(long, env = "UNMAPPED", default_value = "hide", value_parser = ["hide", "forward"], ignore_case = true)]
+    unmapped: String,
+    /// The most memory that cached answers may take
+    #[arg(long, env = "CACHE_BYTES", default_value_t = 2 << 20, value_name = "BYTES")]
+    cache_bytes: u32,
+    /// The most queries that may wait for an upstream; more get SERVFAIL at once
+    #[arg(long, env = "MAX_IN_FLIGHT", default_value_t = 512, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
+    max_in_flight: u16,
+    /// The most TCP connections; one more closes the oldest
+    #[arg(long, env = "MAX_TCP_CONNECTIONS", default_value_t = 256, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub(crate) max_tcp_connections: u16,
+    /// How long to keep answering after SIGTERM, while kube-proxy turns traffic away
+    #[arg(long, env = "LAME_DUCK", default_value = "15s", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(crate) lame_duck: Duration,
+    /// Log each query, up to 1,000 a second; this turns the fast path off
+    #[arg(long, env = "LOG_QUERIES")]
+    log_queries: bool,
+    #[command(flatten)]
+    pub(crate) log: daemon::log::Options,
+}
+
+fn parse_stub(text: &str) -> anyhow::Result<(Zone, SocketAddr)> {
+    let (zone, server) = text.split_once('=').context("expected ZONE=IP[:PORT]")?;
+    Ok((zone.parse()?, parse_server(server)?))
+}
+
+impl Options {
+    pub(crate) fn settings(&self) -> anyhow::Result<Settings> {
+        let mut stub_zones = BTreeMap::<Zone, Vec<SocketAddr>>::new();
+        for (stub, server) in &self.stub_zone {
+            for zone in [&self.zone, &self.host_zone] {
+                ensure!(!zone.contains(stub.name()), "--stub-zone {stub} lies inside the cluster zone {zone}");
+            }
+            stub_zones.entry(stub.clone()).or_default().push(*server);
+        }
+        let upstreams = if self.upstream.is_empty() {
+            let (system, _) = hickory_resolver::system_conf::read_system_conf()
+                .context("cannot take upstreams from /etc/resolv.conf; give --upstream")?;
+            system.name_servers().iter().map(|server| SocketAddr::new(server.ip, 53)).collect()
+        } else {
+            self.upstream.clone()
+        };
+        Ok(Settings {
+            zone: self.zone.clone(),
+            host_zone: self.host_zone.clone(),
+            unmapped: if self.unmapped.eq_ignore_ascii_case("forward") { Unmapped::Forward } else { Unmapped::Hide },
+            upstreams,
+            stub_zones,
+            cache_bytes: self.cache_bytes.into(),
+            max_in_flight: self.max_in_flight.into(),
+            log_queries: self.log_queries,
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! A mapping file's text: a YAML or JSON map, or a ConfigMap manifest.
+
+use std::fmt;
+
+use anyhow::{Context, anyhow, ensure};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor},
+};
+
+use super::Pairs;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Head {
+    api_version: Option<IgnoredAny>,
+    kind: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Manifest {
+    data: Option<Entries>,
+}
+
+/// Scalars as they were written, so that a namespace named `123` or `no` stays text.
+struct Entries(Pairs);
+
+pub(super) fn parse(text: &str) -> anyhow::Result<Pairs> {
+    // A file that is being rewritten is empty for a moment, and that must not empty the mapping.
+    let head: Head = load::<Option<_>>(text)?.context("the file is empty; write {} for a mapping with no entries")?;
+    if head.api_version.is_none() {
+        return Ok(load::<Entries>(text)?.0);
+    }
+    ensure!(head.kind.as_deref() == Some("ConfigMap"), "the manifest's kind is not ConfigMap");
+    Ok(load::<Manifest>(text)?.data.map(|entries| entries.0).unwrap_or_default())
+}
+
+fn load<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
+    let options = serde_saphyr::options! { with_snippet: false };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))
+}
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Pairs::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map from workspace names to host names")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = map.next_entry::<String, Option<String>>()? {
+            self.0.push((key, value.unwrap_or_default()));
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_gives_the_scalars_as_written() {
+        let expected =
+            [("123", "no"), ("kind", "007"), ("data", "1e3")].map(|(key, value)| (key.to_owned(), value.to_owned()));
+        for text in [
+            "123: no\nkind: 007\ndata: 1e3\n",
+            "---\r\n# a comment\r\n123: no\r\n\r\nkind: '007'\r\ndata: 1e3",
+            r#"{"123": "no", "kind": "007", "data": "1e3"}"#,
+            "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: x}\ndata:\n  123: no\n  kind: 007\n  data: 1e3\n",
+        ] {
+            assert_eq!(parse(text).unwrap(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn only_an_explicit_empty_map_is_an_empty_mapping() {
+        assert_eq!(parse("{}").unwrap(), []);
+        assert_eq!(parse("apiVersion: v1\nkind: ConfigMap\n").unwrap(), []);
+        for (text, cause) in [
+            ("", "empty"),
+            ("# nothing\n", "empty"),
+            ("a: b\na: c", "duplicate"),
+            ("a: [b", "line 1"),
+            ("apiVersion: v1\nkind: Secret", "ConfigMap"),
+        ] {
+            let error = parse(text).unwrap_err().to_string();
+            assert!(error.contains(cause), "{text:?}: {error}");
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Walking the records of an encoded message (RFC 1035, section 4.1) without decoding them.
+
+pub(crate) const HEADER: usize = 12;
+/// In the header's third byte.
+pub(crate) const TRUNCATED: u8 = 2;
+
+/// The offset after the name that starts at `at`.
+pub(crate) fn name_end(wire: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        match *wire.get(at)? {
+            0 => return Some(at + 1),
+            0xc0.. => return Some(at + 2),
+            length => at += 1 + usize::from(length),
+        }
+    }
+}
+
+/// The offset of the TTL in the record that starts at `at`, and the offset after that record.
+pub(crate) fn record(wire: &[u8], at: usize) -> Option<(usize, usize)> {
+    let ttl = name_end(wire, at)? + 4;
+    let length = u16::from_be_bytes(*wire.get(ttl + 4..)?.first_chunk()?);
+    Some((ttl, ttl + 6 + usize::from(length)))
+}
+
+/// Cuts a reply to the whole records that fit in `limit`, keeping its final OPT record if it has one.
+///
+/// hickory's own limit counts each name before compressing it, and so truncates replies that would fit.
+pub(crate) fn truncate(wire: &mut Vec<u8>, limit: usize, has_opt: bool) -> Option<()> {
+    if wire.len() <= limit {
+        return Some(());
+    }
+    let first = name_end(wire, HEADER)? + 4;
+    let mut bounds: Vec<_> = std::iter::successors(Some(first), |at| Some(record(wire, *at)?.1)).collect();
+    bounds.truncate(bounds.len() - usize::from(has_opt));
+    let opt = wire.split_off(*bounds.last()?);
+    let mut kept = bounds.iter().rposition(|end| end + opt.len() <= limit)? as u16;
+    // Compression only points backwards, so what is left stands on its own.
+    wire.truncate(*bounds.get(usize::from(kept))?);
+    wire.extend(opt);
+    wire[2] |= TRUNCATED;
+    let (counts, _) = wire[6..HEADER].as_chunks_mut();
+    for (count, opts) in counts.iter_mut().zip([0, 0, u16::from(has_opt)]) {
+        let records = kept.min(u16::from_be_bytes(*count) - opts);
+        kept -= records;
+        *count = (records + opts).to_be_bytes();
+    }
+    Some(())
+}

@@ -1,0 +1,11 @@
+//! The real program on loopback, against upstreams that misbehave.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests")]
+
+mod answers;
+mod bad_packets;
+mod lifecycle;
+mod mapping_files;
+mod overload;
+mod server;
+mod upstream;
+mod upstream_failures;
