@@ -26,6 +26,11 @@ pub struct Options {
     pub log_format: Format,
 }
 
+/// Whether to write colours: only to a terminal, and not with NO_COLOR set.
+pub fn colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
 impl Options {
     /// Sends logs to standard error. Call it once.
     pub fn init(&self) {
@@ -39,7 +44,7 @@ impl Options {
         let lines = fmt::layer().with_writer(stderr).with_target(false);
         let registry = tracing_subscriber::registry().with(filter);
         match self.log_format {
-            Format::Text => registry.with(lines.with_ansi(stderr().is_terminal())).init(),
+            Format::Text => registry.with(lines.with_ansi(colour(&stderr()))).init(),
             Format::Json => registry.with(lines.json().flatten_event(true)).init(),
         }
     }

@@ -1,1 +1,40 @@
-//! x
+//! The gate for syncers, and the resource behind it.
+//!
+//! A syncer waits for the gate before it creates a pod on the host, and gives the pod the settings that come back:
+//!
+//! ```no_run
+//! use dns_manager::{Gate, WorkspaceId};
+//! use k8s_openapi::api::core::v1::PodSpec;
+//!
+//! # async fn sync(client: kube::Client, mut pod: PodSpec) -> Result<(), Box<dyn std::error::Error>> {
+//! let gate = Gate::watch(client, "workspace-dns", &WorkspaceId::of("team-a"));
+//! let dns = gate.wait("team-a-shop", std::time::Duration::from_secs(60)).await?;
+//! dns.apply(&mut pod);
+//! # Ok(())
+//! # }
+//! ```
+
+mod admission;
+mod cli;
+mod diagnose;
+mod fleet;
+mod gate;
+mod id;
+mod index;
+mod kcp;
+pub mod labels;
+mod membership;
+mod object;
+mod plan;
+mod pod_dns;
+mod resource;
+mod retire;
+mod selector;
+mod settings;
+
+#[doc(hidden)]
+pub use cli::main;
+pub use gate::{Gate, Shut};
+pub use id::WorkspaceId;
+pub use pod_dns::PodDns;
+pub use resource::{Unmapped, WorkspaceDNS, WorkspaceDNSSpec, WorkspaceDNSStatus};

@@ -19,5 +19,5 @@ mod view;
 
 pub use key::{Entry, EntryError, Host, HostKey, Key, KeyError, Workspace, WorkspaceKey, is_label};
 pub use mapping::{Mapping, Rejected};
-pub use name::{HostName, NameError, SidedName, WorkspaceName, Zone, parse_server};
+pub use name::{HostName, NameError, SidedName, WorkspaceName, Zone, parse_server, parse_stub_zone};
 pub use view::{Local, Lookup, Route, Unmapped, Via, View};

@@ -117,3 +117,10 @@ pub fn parse_server(text: &str) -> Result<SocketAddr, NameError> {
     let expected = "IP, IPV4:PORT or [IPV6]:PORT";
     address.ok().filter(|address| address.port() != 0).ok_or_else(|| NameError { text: text.into(), expected })
 }
+
+/// Parses a stub zone and one of its servers, `ZONE=IP[:PORT]`.
+pub fn parse_stub_zone(text: &str) -> Result<(Zone, SocketAddr), NameError> {
+    let (zone, server) =
+        text.split_once('=').ok_or_else(|| NameError { text: text.into(), expected: "ZONE=IP[:PORT]" })?;
+    Ok((zone.parse()?, parse_server(server)?))
+}

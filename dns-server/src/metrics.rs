@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use daemon::metrics::register;
 use hickory_server::proto::op::ResponseCode;
 use prometheus_client::{
     metrics::{
@@ -10,7 +11,7 @@ use prometheus_client::{
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::{Metric, Registry},
+    registry::Registry,
 };
 
 /// Where a query's answer came from.
@@ -57,30 +58,49 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     pub(crate) fn new() -> Self {
-        fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-            let metric = M::default();
-            registry.register(name, help, metric.clone());
-            metric
-        }
         let mut registry = Registry::with_prefix("workspacedns_server");
-        let upstream_seconds =
+        let latencies =
             ByUpstream::<Histogram>::new_with_constructor(|| Histogram::new(exponential_buckets(0.00025, 4.0, 8)));
-        registry.register("upstream_duration_seconds", "Time that an upstream took to reply", upstream_seconds.clone());
         let r = &mut registry;
         Self {
-            queries: add(r, "queries", "Queries answered, by outcome and response code"),
+            queries: register(r, "queries", "Queries answered, by outcome and response code", Default::default()),
             counters: Default::default(),
-            dropped: add(r, "dropped_packets", "Packets that got no reply: no query, or past the backlog"),
-            unmapped: add(r, "unmapped_answers", "Names outside the mapping that the host answered for"),
-            in_flight: add(r, "queries_in_flight", "Queries waiting for an upstream"),
-            cache_entries: add(r, "cache_entries", "Answers in the cache"),
-            cache_bytes: add(r, "cache_bytes", "Memory that the cache accounts for"),
-            upstream_seconds,
-            upstream_healthy: add(r, "upstream_healthy", "Whether an upstream replied to its last query or probe"),
-            loops: add(r, "forwarding_loops", "Probes of ours that came back to us"),
-            mapping_entries: add(r, "mapping_entries", "Entries in the mapping in force"),
-            mapping_rejected: add(r, "mapping_rejected_entries", "Bad entries skipped in the mapping in force"),
-            mapping_reloads: add(r, "mapping_reloads", "Mappings read, by result"),
+            dropped: register(
+                r,
+                "dropped_packets",
+                "Packets that got no reply: no query, or past the backlog",
+                Default::default(),
+            ),
+            unmapped: register(
+                r,
+                "unmapped_answers",
+                "Names outside the mapping that the host answered for",
+                Default::default(),
+            ),
+            in_flight: register(r, "queries_in_flight", "Queries waiting for an upstream", Default::default()),
+            cache_entries: register(r, "cache_entries", "Answers in the cache", Default::default()),
+            cache_bytes: register(r, "cache_bytes", "Memory that the cache accounts for", Default::default()),
+            upstream_seconds: register(
+                r,
+                "upstream_duration_seconds",
+                "Time that an upstream took to reply",
+                latencies,
+            ),
+            upstream_healthy: register(
+                r,
+                "upstream_healthy",
+                "Whether an upstream replied to its last query or probe",
+                Default::default(),
+            ),
+            loops: register(r, "forwarding_loops", "Probes of ours that came back to us", Default::default()),
+            mapping_entries: register(r, "mapping_entries", "Entries in the mapping in force", Default::default()),
+            mapping_rejected: register(
+                r,
+                "mapping_rejected_entries",
+                "Bad entries skipped in the mapping in force",
+                Default::default(),
+            ),
+            mapping_reloads: register(r, "mapping_reloads", "Mappings read, by result", Default::default()),
             registry,
         }
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration}
 
 use anyhow::{Context, ensure};
 use daemon::connections::parse_listen;
-use dns_mapping::{Unmapped, Zone, parse_server};
+use dns_mapping::{Unmapped, Zone, parse_server, parse_stub_zone};
 
 use crate::workspace::Settings;
 
@@ -46,7 +46,7 @@ pub struct Options {
     #[arg(long, env = "HOST_ZONE", default_value = "cluster.local", value_name = "ZONE")]
     host_zone: Zone,
     /// Send a zone's questions to a server of its own; repeat it for more zones or servers
-    #[arg(long, env = "STUB_ZONE", value_name = "ZONE=IP[:PORT]", value_delimiter = ',', value_parser = parse_stub)]
+    #[arg(long, env = "STUB_ZONE", value_name = "ZONE=IP[:PORT]", value_delimiter = ',', value_parser = parse_stub_zone)]
     stub_zone: Vec<(Zone, SocketAddr)>,
     /// Cluster names outside the mapping: hide them, or forward them and show other tenants' names
     #[arg(long, env = "UNMAPPED", default_value = "hide", value_parser = ["hide", "forward"], ignore_case = true)]
@@ -68,11 +68,6 @@ pub struct Options {
     log_queries: bool,
     #[command(flatten)]
     pub(crate) log: daemon::log::Options,
-}
-
-fn parse_stub(text: &str) -> anyhow::Result<(Zone, SocketAddr)> {
-    let (zone, server) = text.split_once('=').context("expected ZONE=IP[:PORT]")?;
-    Ok((zone.parse()?, parse_server(server)?))
 }
 
 impl Options {

@@ -1,0 +1,104 @@
+//! What to do with one pod of a member namespace.
+
+use k8s_openapi::api::core::v1::{Pod, PodSchedulingGate, PodSpec};
+use serde_json::{Value, json};
+
+use crate::{PodDns, Shut, WorkspaceDNS, labels};
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Decision {
+    /// With a JSON Patch, and whether that leaves the pod gated.
+    Admit(Vec<Value>, bool),
+    /// It cannot be admitted yet, for this reason.
+    Wait(String),
+}
+
+/// A pod's namespace, as the host and as the workspace name it.
+pub(super) struct Place<'a> {
+    pub(super) host: &'a str,
+    pub(super) name: &'a str,
+}
+
+/// The patch sets single fields, so that whatever a newer API server knows of pods and we do not is left alone.
+pub(super) fn decide(
+    pod: &Pod,
+    spec: &PodSpec,
+    place: &Place<'_>,
+    resource: Option<&WorkspaceDNS>,
+    home: &str,
+) -> Decision {
+    let shut = resource.map_or(Some(Shut::NoWorkspace), |resource| resource.gate(place.host).err());
+    let status = resource.and_then(|resource| resource.status.as_ref()).filter(|status| !status.nameservers.is_empty());
+    let Some(status) = status else {
+        return Decision::Wait(format!(
+            "its workspace's nameserver has no address yet: {}",
+            shut.unwrap_or(Shut::Unobserved)
+        ));
+    };
+    if let (Some(shut), Some(_)) = (&shut, spec.node_name.as_ref().filter(|node| !node.is_empty())) {
+        return Decision::Wait(format!("a pod with nodeName cannot wait behind a scheduling gate, and {shut}"));
+    }
+
+    let mut changed = spec.clone();
+    PodDns::new(status.nameservers.clone(), &status.zone, place.name).apply(&mut changed);
+    let set = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
+    let mut patch =
+        vec![set("/spec/dnsPolicy", json!(changed.dns_policy)), set("/spec/dnsConfig", json!(changed.dns_config))];
+    let mut gates = changed.scheduling_gates.unwrap_or_default();
+    let had_gate = gates.iter().any(|gate| gate.name == labels::SCHEDULING_GATE);
+    if shut.is_some() && !had_gate {
+        gates.push(PodSchedulingGate { name: labels::SCHEDULING_GATE.into() });
+        patch.push(set("/spec/schedulingGates", json!(gates)));
+    }
+    let gated = shut.is_some() || had_gate;
+    if gated {
+        // The manager finds gated pods by this label, and so need not watch every pod in the cluster.
+        let mut pod_labels = pod.metadata.labels.clone().unwrap_or_default();
+        pod_labels.insert(labels::MANAGER.into(), home.into());
+        patch.push(set("/metadata/labels", json!(pod_labels)));
+    }
+    Decision::Admit(patch, gated)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn admit(mut pod: Value, ready: &str, nameservers: &[&str]) -> Result<Value, String> {
+        let condition = json!({"type": "Ready", "status": ready, "reason": "Why", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        let status =
+            json!({"nameservers": nameservers, "zone": "z", "namespaces": {"h1": "shop"}, "conditions": [condition]});
+        let resource = serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap();
+        let typed: Pod = serde_json::from_value(pod.clone()).unwrap();
+        match decide(&typed, typed.spec.as_ref().unwrap(), &Place { host: "h1", name: "shop" }, Some(&resource), "home")
+        {
+            Decision::Admit(patch, _) => {
+                json_patch::patch(&mut pod, &serde_json::from_value::<json_patch::Patch>(json!(patch)).unwrap())
+                    .unwrap()
+            }
+            Decision::Wait(reason) => return Err(reason),
+        }
+        Ok(pod)
+    }
+
+    #[test]
+    fn a_shut_gate_adds_ours_to_the_pods_own_and_unknown_fields_survive() {
+        let pod = json!({"metadata": {}, "spec": {"schedulingGates": [{"name": "theirs"}], "newField": 1}});
+        let gated = admit(pod.clone(), "False", &["10.96.0.5"]).unwrap();
+        assert_eq!(gated["spec"]["schedulingGates"], json!([{"name": "theirs"}, {"name": "workspacedns.dev/ready"}]));
+        assert_eq!(
+            (&gated["spec"]["newField"], &gated["spec"]["dnsConfig"]["searches"][0]),
+            (&json!(1), &json!("shop.svc.z"))
+        );
+        assert_eq!(admit(gated.clone(), "False", &["10.96.0.5"]).unwrap(), gated);
+        assert_eq!(admit(pod, "True", &["10.96.0.5"]).unwrap()["spec"]["schedulingGates"], json!([{"name": "theirs"}]));
+    }
+
+    #[test]
+    fn a_pod_waits_without_an_address_or_with_a_node_name_while_the_gate_is_shut() {
+        let pinned = json!({"metadata": {}, "spec": {"nodeName": "n"}});
+        assert!(admit(json!({"metadata": {}, "spec": {}}), "False", &[]).unwrap_err().contains("no address yet"));
+        assert!(admit(pinned.clone(), "False", &["10.96.0.5"]).unwrap_err().contains("(Why)"));
+        assert!(admit(pinned, "True", &["10.96.0.5"]).is_ok());
+    }
+}

@@ -1,0 +1,15 @@
+//! The gate at pod admission: a mutating webhook gives pods their DNS settings, and holds them while the gate is shut.
+
+pub(crate) mod certificate;
+mod decision;
+pub(crate) mod registration;
+pub(crate) mod server;
+pub(crate) mod ungate;
+
+/// Holds the webhook's certificates.
+pub(crate) const SECRET: &str = "dns-manager-webhook";
+
+/// Each manager has a MutatingWebhookConfiguration of its own.
+pub(crate) fn configuration_name(home: &str) -> String {
+    format!("workspace-dns-{home}")
+}

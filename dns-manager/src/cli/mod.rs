@@ -1,0 +1,175 @@
+//! The command line. It follows kubectl's habits.
+
+mod wait;
+
+use std::{
+    io::{Write, stdout},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use clap::{CommandFactory, Parser};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+use crate::{
+    diagnose::{doctor, explain},
+    fleet, resource,
+    retire::{self, Feature},
+    settings::Settings,
+};
+
+const DEFAULT_NAMESPACE: &str = "workspace-dns";
+/// The exit code of a command that could not do its job. 1 means that it did, and the answer is no.
+const FAILED: u8 = 2;
+
+const EXAMPLES: &str = "Examples:
+  dns-manager doctor
+  dns-manager wait team-a --for-namespace team-a-shop
+  dns-manager explain team-a web.shop
+
+Exit codes: 0 for yes, 1 for no (the gate is shut, the name fails, the cluster has a fault), 2 for an error.";
+
+/// Runs a nameserver for each workspace, and gates pods on its readiness
+#[derive(Parser)]
+#[command(name = "dns-manager", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Cluster")]
+    cluster: Cluster,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run the controller, and the pod webhook
+    #[command(after_help = "Example:\n  dns-manager run --image registry.example/workspace-dns:0.1.0 --source capsule")]
+    Run(Box<Settings>),
+    /// Wait until a workspace's gate is open, and print its nameserver's address
+    #[command(after_help = "Example:\n  dns-manager wait team-a --for-namespace team-a-shop --timeout 2m")]
+    Wait(wait::Options),
+    /// Follow one lookup, and say why it fails
+    #[command(
+        after_help = "Examples:\n  dns-manager explain team-a db.data --from shop\n  dns-manager explain team-a _http._tcp.web.shop SRV -o json"
+    )]
+    Explain(explain::Options),
+    /// Check a cluster, before or after installing
+    #[command(after_help = "Examples:\n  dns-manager doctor\n  dns-manager doctor --source capsule -o json")]
+    Doctor(doctor::Options),
+    /// Back out of admission or isolation; the chart runs this before it takes their rights away
+    #[command(after_help = "Example:\n  dns-manager retire admission isolation")]
+    Retire {
+        /// What to back out of
+        #[arg(required = true)]
+        features: Vec<Feature>,
+    },
+    /// Print the WorkspaceDNS CustomResourceDefinition
+    #[command(after_help = "Example:\n  dns-manager crd | kubectl apply -f -")]
+    Crd,
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(dns-manager completion bash)")]
+    Completion {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(clap::Args)]
+struct Cluster {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's credentials]
+    #[arg(long, global = true, env = "DNS_MANAGER_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context
+    #[arg(long, global = true, env = "DNS_MANAGER_CONTEXT", value_name = "NAME")]
+    context: Option<String>,
+    /// The sync-target namespace [default: the pod's own, else workspace-dns]
+    #[arg(long, short, global = true, env = "NAMESPACE")]
+    namespace: Option<String>,
+}
+
+impl Cluster {
+    /// The client, and the sync-target namespace.
+    async fn connect(self) -> anyhow::Result<(Client, String)> {
+        let options = KubeConfigOptions { context: self.context, ..KubeConfigOptions::default() };
+        let in_pod = Config::incluster().ok();
+        let namespace = self.namespace.or_else(|| Some(in_pod.as_ref()?.default_namespace.clone()));
+        let kubeconfig = match (&self.kubeconfig, Kubeconfig::read(), in_pod) {
+            (Some(path), ..) => Kubeconfig::read_from(path),
+            (None, Err(_), Some(config)) if options.context.is_none() => return connected(config, namespace),
+            (None, default, _) => default,
+        };
+        connected(
+            Config::from_custom_kubeconfig(
+                kubeconfig.context("cannot read a kubeconfig; give --kubeconfig")?,
+                &options,
+            )
+            .await?,
+            namespace,
+        )
+    }
+}
+
+fn connected(config: Config, namespace: Option<String>) -> anyhow::Result<(Client, String)> {
+    Ok((daemon::watch::client(config)?, namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into())))
+}
+
+/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
+pub(crate) fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    match stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Runs the program.
+pub fn main() -> ExitCode {
+    let Cli { command, cluster } = Cli::parse();
+    daemon::process::main("dns-manager", FAILED, async {
+        let yes = match command {
+            Command::Crd => print(serde_saphyr::to_string(&resource::definition())?).map(|()| true),
+            Command::Completion { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "dns-manager", &mut script);
+                print(script).map(|()| true)
+            }
+            command => {
+                let (client, home) = cluster.connect().await?;
+                match command {
+                    Command::Run(settings) => fleet::run(client, home, *settings).await.map(|()| true),
+                    Command::Wait(options) => wait::run(client, &home, options).await,
+                    Command::Explain(options) => explain::run(client, home, options).await,
+                    Command::Doctor(options) => doctor::run(client, home, options).await,
+                    Command::Retire { features } => retire::run(&client, &home, &features).await.map(|()| true),
+                    Command::Crd | Command::Completion { .. } => Ok(true),
+                }
+            }
+        }?;
+        Ok(if yes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flag_has_a_variable_and_every_example_parses() {
+        let cli = Cli::command();
+        cli.clone().debug_assert();
+        for command in cli.get_subcommands().chain([&cli]) {
+            for flag in command.get_arguments().filter(|argument| argument.get_long().is_some()) {
+                assert!(flag.get_env().is_some(), "{flag}");
+            }
+            let help = command.get_after_help().unwrap().to_string();
+            for example in help.lines().filter(|line| line.starts_with("  dns-manager")) {
+                assert!(
+                    Cli::try_parse_from(example.split_whitespace().take_while(|word| *word != "|")).is_ok(),
+                    "{example}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! `dns-manager wait`: the gate, for scripts.
+
+use std::time::Duration;
+
+use daemon::process::one_line;
+use kube::{Api, Client};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::{Gate, Shut, WorkspaceDNS, WorkspaceId};
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// The workspace's name or ID; it need not exist yet
+    workspace: String,
+    /// Also wait until the mapping holds this host namespace
+    #[arg(long, env = "FOR_NAMESPACE", value_name = "HOST_NAMESPACE", value_delimiter = ',')]
+    for_namespace: Vec<String>,
+    /// When to give up; 0 checks once
+    #[arg(long, env = "TIMEOUT", default_value = "5m", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+/// However short the timeout, the first read gets this long.
+const FIRST_READ: Duration = Duration::from_secs(3);
+const FOREVER: Duration = Duration::from_secs(10 * 365 * 86400);
+
+pub(super) async fn run(client: Client, home: &str, options: Options) -> anyhow::Result<bool> {
+    let (id, deadline) = (WorkspaceId::typed(&options.workspace), Instant::now() + options.timeout.min(FOREVER));
+    let mut gate = Gate::watch(client.clone(), home, &id);
+    let _ = timeout(FIRST_READ, gate.changed()).await;
+    let mut shown = String::new();
+    loop {
+        let reason = match check(&gate, &options.for_namespace) {
+            Ok(address) => return super::print(address + "\n").map(|()| true),
+            // The watch keeps its errors to itself, so ask once to learn the cause.
+            Err(Shut::Unread)
+                if let Err(error) =
+                    Api::<WorkspaceDNS>::namespaced(client.clone(), home).get_opt(id.as_str()).await =>
+            {
+                format!("cannot read WorkspaceDNS {home}/{id}: {}", one_line(&error))
+            }
+            Err(shut) => shut.to_string(),
+        };
+        if reason != shown && Instant::now() < deadline {
+            eprintln!("waiting: {reason}");
+        }
+        if timeout_at(deadline, gate.changed()).await.is_err() {
+            eprintln!("dns-manager: the gate of workspace {id} is still shut: {reason}");
+            return Ok(false);
+        }
+        shown = reason;
+    }
+}
+
+/// The nameserver's first address.
+fn check(gate: &Gate, namespaces: &[String]) -> Result<String, Shut> {
+    let resource = gate.resource()?;
+    namespaces.iter().try_for_each(|namespace| resource.gate(namespace).map(drop))?;
+    resource.ready()?.nameservers.first().cloned().ok_or(Shut::Unobserved)
+}

@@ -1,0 +1,179 @@
+//! A workspace's nameserver, seen from outside. Port forwarding reaches its pods whatever the NetworkPolicies say.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Context;
+use dns_mapping::{Mapping, View, WorkspaceName};
+use hickory_proto::{
+    op::{Message, Query},
+    rr::RecordType,
+};
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Bytes;
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Pod},
+};
+use kube::{Api, ResourceExt, api::ListParams};
+use serde::Deserialize;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    time::timeout,
+};
+
+use super::{Cluster, Finding, checked};
+use crate::{
+    WorkspaceDNS, kcp, labels,
+    plan::{pod_template::flag, status::is_alarming},
+    resource::READY,
+    settings::HTTP_PORT,
+};
+
+const PATIENCE: Duration = Duration::from_secs(8);
+
+pub(super) struct Nameserver {
+    /// The published mapping, under the Deployment's settings.
+    pub(super) view: View,
+    pub(super) args: Vec<String>,
+    api: Api<Pod>,
+    running: Vec<Pod>,
+}
+
+/// What dns-server shows at `/status`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    mapping_digest: Option<String>,
+    upstreams: BTreeMap<String, bool>,
+}
+
+fn args(pod: Option<&k8s_openapi::api::core::v1::PodSpec>) -> Vec<String> {
+    pod.and_then(|pod| pod.containers.first()?.args.clone()).unwrap_or_default()
+}
+
+/// The conditions of a workspace that call for a person.
+pub(super) fn conditions(resource: &WorkspaceDNS) -> Vec<Finding> {
+    let name = resource.name_any();
+    let Some(status) = &resource.status else {
+        return vec![Finding::error(
+            "NotReconciled",
+            format!("workspace {name} has no status"),
+            "check that dns-manager is running, and read its log",
+        )];
+    };
+    let findings = status
+        .conditions
+        .iter()
+        .filter(|condition| is_alarming(condition) || (condition.type_ == READY && condition.status != "True"));
+    let finding = |condition: &k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition| {
+        // A condition's message is the fault, a semicolon, and the remedy.
+        let (fault, remedy) = condition
+            .message
+            .split_once("; ")
+            .unwrap_or((&condition.message, "see `kubectl describe` of the nameserver's pods"));
+        let is_outage = condition.type_ == READY && (!status.namespaces.is_empty() || is_alarming(condition));
+        (if is_outage { Finding::error } else { Finding::warning })(
+            &condition.reason,
+            format!("workspace {name}: {fault}"),
+            remedy,
+        )
+    };
+    findings.map(finding).collect()
+}
+
+impl Nameserver {
+    /// `None` if the workspace has no Deployment.
+    pub(super) async fn find(cluster: &Cluster, id: &str) -> anyhow::Result<Option<Self>> {
+        let labelled = ListParams::default().labels(&format!("{}={id}", labels::WORKSPACE));
+        let Some(deployment) = cluster.within::<Deployment>(&cluster.home).list(&labelled).await?.items.pop() else {
+            return Ok(None);
+        };
+        let name = deployment.name_any();
+        let args = args(deployment.spec.and_then(|spec| spec.template.spec).as_ref());
+        let data =
+            cluster.within::<ConfigMap>(&cluster.home).get_opt(&name).await?.and_then(|configmap| configmap.data);
+        let zone = |name| flag(&args, name).find_map(|zone| zone.parse().ok()).unwrap_or_default();
+        let forwards = flag(&args, "unmapped").any(|value| value == "forward");
+        let view = View {
+            mapping: Mapping::parse(data.unwrap_or_default()).0,
+            zone: zone("zone"),
+            host_zone: zone("host-zone"),
+            unmapped: if forwards { dns_mapping::Unmapped::Forward } else { dns_mapping::Unmapped::Hide },
+        };
+        let api = cluster.within::<Pod>(&cluster.home);
+        let pods =
+            api.list(&ListParams::default().labels(&format!("app={name}")).fields("status.phase=Running")).await?;
+        let running = pods.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).collect();
+        Ok(Some(Self { view, args, api, running }))
+    }
+
+    /// Asks each running pod about its mapping and its upstreams.
+    pub(super) async fn examine(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for pod in self.running.iter().map(Pod::name_any) {
+            findings.extend(checked(
+                &format!("pod {pod}"),
+                self.status(&pod).await.map(|status| self.judge(&pod, &status)),
+            ));
+        }
+        findings
+    }
+
+    fn judge(&self, pod: &str, status: &Status) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        if status.mapping_digest != Some(self.view.mapping.digest()) {
+            let holds = if status.mapping_digest.is_some() {
+                "a mapping that differs from the published one"
+            } else {
+                "no mapping"
+            };
+            let remedy =
+                "read its log; it must reach the API server, past its NetworkPolicy (see network.apiServerByPort)";
+            findings.push(Finding::error("MappingDiffers", format!("pod {pod} holds {holds}"), remedy));
+        }
+        let silent: Vec<_> =
+            status.upstreams.iter().filter(|(_, healthy)| !**healthy).map(|(address, _)| address.as_str()).collect();
+        if !silent.is_empty() {
+            let finding = if silent.len() == status.upstreams.len() { Finding::error } else { Finding::warning };
+            let remedy =
+                "check the host's DNS, the chart value nameserver.upstreams, and the nameserver's NetworkPolicy";
+            findings.push(finding(
+                "UpstreamUnreachable",
+                format!("pod {pod} gets no reply from {}", silent.join(", ")),
+                remedy,
+            ));
+        }
+        findings
+    }
+
+    async fn connect(&self, pod: &str, port: u16) -> anyhow::Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
+        self.api.portforward(pod, &[port]).await?.take_stream(port).context("the port was not forwarded")
+    }
+
+    async fn status(&self, pod: &str) -> anyhow::Result<Status> {
+        let fetch = async {
+            let (mut sender, connection) =
+                hyper::client::conn::http1::handshake(TokioIo::new(self.connect(pod, HTTP_PORT).await?)).await?;
+            tokio::spawn(connection);
+            let response = sender.send_request(hyper::Request::get("/status").body(Empty::<Bytes>::new())?).await?;
+            Ok(serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?)
+        };
+        timeout(PATIENCE, fetch).await?
+    }
+
+    /// What a running pod answers. `None` if none runs.
+    pub(super) async fn ask(&self, name: &WorkspaceName, kind: RecordType) -> anyhow::Result<Option<Message>> {
+        let Some(pod) = self.running.first() else { return Ok(None) };
+        let port = flag(&args(pod.spec.as_ref()), "listen").find_map(|port| port.parse().ok()).unwrap_or(kcp::PORT);
+        let query = Message::query().add_query(Query::query((**name).clone(), kind)).to_vec()?;
+        let exchange = async {
+            let mut stream = self.connect(&pod.name_any(), port).await?;
+            stream.write_all(&[&(query.len() as u16).to_be_bytes(), query.as_slice()].concat()).await?;
+            let mut reply = vec![0; stream.read_u16().await?.into()];
+            stream.read_exact(&mut reply).await?;
+            Ok(Some(Message::from_vec(&reply)?))
+        };
+        timeout(PATIENCE, exchange).await?
+    }
+}

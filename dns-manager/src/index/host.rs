@@ -1,0 +1,133 @@
+//! Where the host's DNS, its API server and its pods are, as far as network policies need to know.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, SocketAddr},
+};
+
+use ipnet::IpNet;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::{Index, rows::ServiceRow};
+
+/// The pods behind a Service. Most network plugins see these, and not the Service's address.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Backends {
+    pub(crate) namespace: String,
+    pub(crate) selector: BTreeMap<String, String>,
+    /// Protocols and target ports.
+    pub(crate) ports: Vec<(String, IntOrString)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct HostNetwork {
+    pub(crate) dns_pods: Vec<Backends>,
+    /// Where the host's DNS listens outside the pod network.
+    pub(crate) dns_addresses: BTreeSet<SocketAddr>,
+    pub(crate) api_addresses: BTreeSet<SocketAddr>,
+    pub(crate) pod_cidrs: Vec<IpNet>,
+}
+
+impl Index {
+    pub(super) fn survey_host(&self) -> HostNetwork {
+        let flags = &self.settings.network;
+        let pod_cidrs = if flags.pod_cidrs.is_empty() {
+            self.nodes.rows().flat_map(|node| node.0.clone()).collect()
+        } else {
+            flags.pod_cidrs.clone()
+        };
+        let mut host = HostNetwork { pod_cidrs: IpNet::aggregate(&pod_cidrs), ..HostNetwork::default() };
+
+        // A pod's address counts only where it is known to be a node's. Others change too often, and a selector covers them.
+        let on_a_node = |address: IpAddr| {
+            let family = || pod_cidrs.iter().filter(move |cidr| cidr.addr().is_ipv4() == address.is_ipv4());
+            family().next().is_some() && !family().any(|cidr| cidr.contains(&address))
+        };
+        for (namespace, name) in &flags.host_dns_services {
+            host.dns_pods.extend(self.backends(namespace, name, Some(53)));
+            host.dns_addresses.extend(self.cluster_addresses(namespace, name, 53));
+            let endpoints = self.endpoints(namespace, name, 53).into_iter();
+            host.dns_addresses.extend(
+                endpoints.filter(|(address, is_pod)| !is_pod || on_a_node(address.ip())).map(|(address, _)| address),
+            );
+        }
+        if flags.host_dns_addresses.is_empty() {
+            let addresses = self.node_caches.rows().flat_map(|cache| &cache.0).chain(&self.home.nameservers);
+            host.dns_addresses.extend(addresses.map(|address| SocketAddr::new(*address, 53)));
+        }
+        host.dns_addresses.extend(&flags.host_dns_addresses);
+
+        let endpoints = self.endpoints("default", "kubernetes", 443);
+        host.api_addresses = if !flags.api_server_addresses.is_empty() {
+            flags.api_server_addresses.iter().copied().collect()
+        } else if endpoints.is_empty() && !self.host.api_addresses.is_empty() {
+            // An API server removes itself as it stops, and nameservers must reach it the moment that it is back.
+            self.host.api_addresses.clone()
+        } else {
+            endpoints
+                .into_iter()
+                .map(|(address, _)| address)
+                .chain(self.cluster_addresses("default", "kubernetes", 443))
+                .collect()
+        };
+        host
+    }
+
+    /// The pods behind one port of a Service, or behind all of them.
+    pub(super) fn backends(&self, namespace: &str, name: &str, port: Option<u16>) -> Option<Backends> {
+        let service = self.services.get(namespace, name).filter(|service| !service.selector.is_empty())?;
+        let ports = service
+            .ports
+            .iter()
+            .filter(|candidate| port.is_none_or(|port| candidate.port == i32::from(port)))
+            .map(|port| {
+                // Some network plugins know no named ports, so a number is better where we have one.
+                let number = self
+                    .slices(namespace, name)
+                    .flat_map(|slice| &slice.ports)
+                    .find(|found| found.name == port.name)
+                    .and_then(|found| found.port);
+                let target =
+                    number.map(IntOrString::Int).or(port.target_port.clone()).unwrap_or(IntOrString::Int(port.port));
+                (port.protocol.clone().unwrap_or("TCP".into()), target)
+            });
+        let backends =
+            Backends { namespace: namespace.into(), selector: service.selector.clone(), ports: ports.collect() };
+        // A headless Service may have no ports, and then it stands for all of them.
+        Some(backends).filter(|backends| port.is_none() || !backends.ports.is_empty())
+    }
+
+    fn cluster_addresses(&self, namespace: &str, name: &str, port: u16) -> Vec<SocketAddr> {
+        let addresses =
+            self.services.get(namespace, name).into_iter().flat_map(|service: &ServiceRow| &service.addresses);
+        addresses.map(|address| SocketAddr::new(*address, port)).collect()
+    }
+
+    /// Where one port of a Service leads, and whether a pod has that address.
+    fn endpoints(&self, namespace: &str, name: &str, port: u16) -> Vec<(SocketAddr, bool)> {
+        let ports = self.services.get(namespace, name).into_iter().flat_map(|service| &service.ports);
+        let names: Vec<_> = ports
+            .filter(|candidate| candidate.port == i32::from(port))
+            .map(|port| port.name.as_deref().unwrap_or_default())
+            .collect();
+        let mut endpoints = Vec::new();
+        for slice in self.slices(namespace, name) {
+            let targets =
+                slice.ports.iter().filter(|target| names.contains(&target.name.as_deref().unwrap_or_default()));
+            for target in targets.filter_map(|target| u16::try_from(target.port?).ok()) {
+                endpoints.extend(
+                    slice.addresses.iter().map(|(address, is_pod)| (SocketAddr::new(*address, target), *is_pod)),
+                );
+            }
+        }
+        endpoints
+    }
+
+    fn slices<'a>(
+        &'a self,
+        namespace: &'a str,
+        name: &str,
+    ) -> impl Iterator<Item = &'a super::rows::SliceRow> + use<'a> {
+        self.host_slices.group(name).filter(move |(key, _)| key.0 == namespace).map(|(_, slice)| slice)
+    }
+}

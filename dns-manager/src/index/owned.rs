@@ -1,0 +1,80 @@
+//! The rows for objects that the manager owns. They take in its own writes ahead of the watch.
+
+use std::sync::Arc;
+
+use daemon::watch::{self, Change, Key};
+use kube::api::{DynamicObject, ObjectMeta};
+
+use super::table::{Row, Table};
+use crate::{labels, object::Live, plan::rollout::Progress};
+
+/// The group of the Deployments that are replacing serving pods.
+pub(super) const ROLLING: &str = "/rolling";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Owned {
+    pub(crate) live: Arc<Live>,
+    /// Whether it has our mark, or had it before someone stripped it.
+    pub(crate) ours: bool,
+    pub(crate) progress: Progress,
+    /// Whether it came from our own write, and the watch has yet to catch up.
+    ahead: bool,
+}
+
+impl Owned {
+    /// The ID on it, if it is ours.
+    pub(crate) fn workspace(&self) -> Option<&str> {
+        self.live.label(labels::WORKSPACE).filter(|_| self.ours)
+    }
+}
+
+impl Row for Owned {
+    fn groups(&self) -> Vec<String> {
+        let rolling = (self.ours && self.progress.rolling()).then_some(ROLLING);
+        self.workspace().into_iter().chain(rolling).map(str::to_owned).collect()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct OwnedTable {
+    pub(crate) table: Table<Owned>,
+    /// The newest version that the watch has delivered.
+    watched: u64,
+}
+
+/// Versions of one resource are ordered numbers. Where they are not, nothing is taken in ahead of the watch.
+fn version(meta: &ObjectMeta) -> u64 {
+    meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+impl OwnedTable {
+    pub(crate) fn apply(&mut self, change: Change<DynamicObject>) -> Vec<(Key, Owned)> {
+        let (Change::Put(object) | Change::Gone(object)) = &change else {
+            // A list is the truth, even from an API server that was restored to lower versions.
+            self.watched = 0;
+            return self.table.apply(change, |_| None);
+        };
+        let (namespace, name) = watch::key(object);
+        let seen = version(&object.metadata);
+        self.watched = self.watched.max(seen);
+        let known = self.table.get(&namespace, &name).cloned();
+        if known.as_ref().is_some_and(|known| known.ahead && version(&known.live.meta) > seen) {
+            return Vec::new();
+        }
+        self.table.apply(change, |object| Some(row(object, known.as_ref(), false)))
+    }
+
+    /// Takes in the API server's reply to a write, unless the watch is already past it.
+    pub(crate) fn wrote(&mut self, object: DynamicObject) {
+        if version(&object.metadata) > self.watched {
+            self.table.set(watch::key(&object), Some(row(object, None, true)));
+        }
+    }
+}
+
+fn row(object: DynamicObject, known: Option<&Owned>, ahead: bool) -> Owned {
+    let progress = Progress::of(&object);
+    let live = Arc::new(Live::from(object));
+    let ours = live.is_marked() || known.is_some_and(|known| known.ours && known.live.meta.uid == live.meta.uid);
+    Owned { live, ours, progress, ahead }
+}

@@ -1,0 +1,77 @@
+//! What the manager keeps of the pods in its own namespace.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::table::Row;
+use crate::{labels, plan::Problem};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct PodRow {
+    /// The `app` label, which for a nameserver is its objects' name.
+    pub(crate) app: Option<String>,
+    pub(crate) args: Vec<String>,
+    /// Why it is not ready, once there is a reason.
+    pub(crate) problem: Option<Problem>,
+    /// For a manager: the features that `retire` told it to stop.
+    pub(crate) retired: String,
+}
+
+impl From<Pod> for PodRow {
+    fn from(pod: Pod) -> Self {
+        let container = pod.spec.as_ref().and_then(|spec| spec.containers.first());
+        Self {
+            app: pod.labels().get("app").cloned(),
+            args: container.and_then(|container| container.args.clone()).unwrap_or_default(),
+            problem: problem(&pod),
+            retired: pod.annotations().get(labels::RETIRED).cloned().unwrap_or_default(),
+        }
+    }
+}
+
+impl Row for PodRow {
+    fn groups(&self) -> Vec<String> {
+        Vec::from_iter(self.app.clone())
+    }
+}
+
+/// The kubelet alternates between reasons for one fault. These texts do not, so the status does not churn.
+pub(crate) fn problem(pod: &Pod) -> Option<Problem> {
+    let status = pod
+        .status
+        .as_ref()
+        .filter(|status| pod.metadata.deletion_timestamp.is_none() && status.phase.as_deref() != Some("Failed"))?;
+    let problem = |reason, text: String| Some(Problem::new(reason, format!("pod {} {text}", pod.name_any())));
+    let Some(container) = status.container_statuses.iter().flatten().next() else {
+        let unscheduled = status
+            .conditions
+            .iter()
+            .flatten()
+            .find(|condition| condition.reason.as_deref() == Some("Unschedulable"))?;
+        return problem(
+            "Unschedulable",
+            format!("fits no node: {}", unscheduled.message.as_deref().unwrap_or_default()),
+        );
+    };
+    let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
+    let crash =
+        [&container.state, &container.last_state].into_iter().find_map(|state| state.as_ref()?.terminated.as_ref());
+    match (waiting.and_then(|waiting| waiting.reason.as_deref()), crash) {
+        _ if container.ready => None,
+        (Some(reason), _) if reason.contains("Image") => {
+            problem("ImagePullFailed", format!("cannot pull image {}; correct the image or the pull secrets", container.image))
+        }
+        (Some(reason), _) if reason.starts_with("CreateContainer") => {
+            problem("CannotStart", format!("cannot start: {}", waiting?.message.as_deref().unwrap_or(reason)))
+        }
+        (_, Some(crash)) => {
+            let last_words = crash.message.as_deref().and_then(|log| log.lines().find(|line| line.starts_with("error")).or(log.lines().last()));
+            problem("Crashing", format!("exits with code {}: {}", crash.exit_code, last_words.or(crash.reason.as_deref()).unwrap_or_default()))
+        }
+        (None, None) => problem(
+            Problem::STARTING,
+            "runs but is not ready; it needs its ConfigMap and a reply from the host's DNS, and `dns-manager doctor` says which".into(),
+        ),
+        _ => None,
+    }
+}

@@ -1,0 +1,77 @@
+//! What one watch knows, searchable by key and by group.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use daemon::watch::{self, Change, Key};
+use kube::Resource;
+
+/// The part of an object that the manager cares about. A change to any other part starts no work.
+pub(crate) trait Row: PartialEq + Clone {
+    fn groups(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+pub(crate) struct Table<R> {
+    rows: BTreeMap<Key, R>,
+    groups: HashMap<String, BTreeSet<Key>>,
+}
+
+impl<R> Default for Table<R> {
+    fn default() -> Self {
+        Self { rows: BTreeMap::new(), groups: HashMap::new() }
+    }
+}
+
+impl<R: Row> Table<R> {
+    /// Returns the old and the new form of every row that changed. `project` returns `None` for an object to ignore.
+    pub(crate) fn apply<K: Resource>(
+        &mut self,
+        change: Change<K>,
+        project: impl FnOnce(K) -> Option<R>,
+    ) -> Vec<(Key, R)> {
+        match change {
+            Change::Put(object) => self.set(watch::key(&object), project(object)),
+            Change::Gone(object) => self.set(watch::key(&object), None),
+            Change::Only(keys) => {
+                let missing: Vec<_> = self.rows.keys().filter(|key| !keys.contains(key)).cloned().collect();
+                missing.into_iter().flat_map(|key| self.set(key, None)).collect()
+            }
+        }
+    }
+
+    pub(crate) fn set(&mut self, key: Key, row: Option<R>) -> Vec<(Key, R)> {
+        if self.rows.get(&key) == row.as_ref() {
+            return Vec::new();
+        }
+        let old = self.rows.remove(&key);
+        for group in old.iter().flat_map(R::groups) {
+            if self.groups.get_mut(&group).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
+                self.groups.remove(&group);
+            }
+        }
+        if let Some(row) = &row {
+            row.groups().into_iter().for_each(|group| _ = self.groups.entry(group).or_default().insert(key.clone()));
+            self.rows.insert(key.clone(), row.clone());
+        }
+        old.into_iter().chain(row).map(|row| (key.clone(), row)).collect()
+    }
+
+    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&R> {
+        self.rows.get(&(namespace.to_owned(), name.to_owned()))
+    }
+
+    pub(crate) fn group(&self, group: &str) -> impl Iterator<Item = (&Key, &R)> + use<'_, R> {
+        self.groups.get(group).into_iter().flatten().filter_map(|key| self.rows.get_key_value(key))
+    }
+
+    /// Names and rows.
+    pub(crate) fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a String, &'a R)> {
+        let rows = self.rows.range((namespace.to_owned(), String::new())..);
+        rows.take_while(move |(key, _)| key.0 == namespace).map(|(key, row)| (&key.1, row))
+    }
+
+    pub(crate) fn rows(&self) -> impl Iterator<Item = &R> {
+        self.rows.values()
+    }
+}

@@ -1,0 +1,110 @@
+//! An index driven with plain objects, and what it makes of watch events.
+
+use serde_json::{Value, json};
+
+use super::{snapshot::Snapshot, *};
+
+pub(crate) struct Cluster(pub(crate) Index);
+
+fn merged<T: serde::de::DeserializeOwned>(mut base: Value, extra: &Value) -> T {
+    json_patch::merge(&mut base, extra);
+    serde_json::from_value(base).unwrap()
+}
+
+fn object(name: &str, id: &str, extra: &Value) -> DynamicObject {
+    let meta = json!({"namespace": "home", "name": name, "labels": {labels::WORKSPACE: id}, "annotations": {labels::MANAGED: "true"}});
+    merged(json!({"metadata": meta}), extra)
+}
+
+impl Cluster {
+    pub(crate) fn new(flags: &str) -> Self {
+        Self(Index::new(Settings::for_test(flags).into(), Home { namespace: "home".into(), ..Home::default() }))
+    }
+
+    pub(crate) fn namespace(&mut self, host: &str, workspace: &str, name: &str, meta: Value) -> Vec<Task> {
+        let base = json!({"name": host, "creationTimestamp": "2026-01-01T00:00:00Z", "labels": {labels::WORKSPACE: workspace, labels::NAMESPACE: name}});
+        self.0.apply(Event::Namespace(Change::Put(merged(json!({"metadata": base}), &json!({"metadata": meta})))))
+    }
+
+    pub(crate) fn service(&mut self, service: Value) -> Vec<Task> {
+        self.0.apply(Event::Service(Change::Put(serde_json::from_value(service).unwrap())))
+    }
+
+    pub(crate) fn claim(&mut self, host: &str, service: &str, name: &str, namespace: &str) {
+        self.service(json!({"metadata": {"namespace": host, "name": service, "labels": {labels::NAME: name, labels::NAMESPACE: namespace}}}));
+    }
+
+    pub(crate) fn object(&mut self, kind: Kind, id: &str, extra: Value) {
+        self.0.apply(Event::Owned(kind, Change::Put(object(&format!("nameserver-{id}"), id, &extra))));
+    }
+
+    pub(crate) fn resource(&mut self, id: &str, extra: Value) {
+        self.0.apply(Event::Owned(Kind::WorkspaceDNS, Change::Put(object(id, id, &extra))));
+    }
+
+    pub(crate) fn snapshot(&mut self, id: &str) -> Snapshot {
+        self.0.snapshot(&WorkspaceId::stored(id))
+    }
+}
+
+fn workspaces(ids: &[&str]) -> Vec<Task> {
+    ids.iter().map(|id| Task::Workspace(WorkspaceId::stored(id))).collect()
+}
+
+#[test]
+fn a_namespace_that_moves_wakes_both_workspaces_and_an_idle_update_wakes_none() {
+    let mut cluster = Cluster::new("");
+    assert_eq!(cluster.namespace("h1", "a", "shop", json!({})), workspaces(&["a"]));
+    assert_eq!(cluster.namespace("h1", "a", "shop", json!({"annotations": {"note": "x"}})), []);
+    assert_eq!(cluster.namespace("h1", "b", "shop", json!({})), workspaces(&["a", "b"]));
+}
+
+#[test]
+fn only_a_completed_list_removes_what_it_lacks() {
+    let mut cluster = Cluster::new("");
+    cluster.namespace("h1", "a", "shop", json!({}));
+    cluster.namespace("h2", "a", "data", json!({}));
+    // A relist that fails after its first page delivers that page and nothing more.
+    cluster.namespace("h1", "a", "shop", json!({}));
+    assert_eq!(cluster.snapshot("a").members.len(), 2);
+    assert_eq!(
+        cluster.0.apply(Event::Namespace(Change::Only([(String::new(), "h1".into())].into()))),
+        workspaces(&["a"])
+    );
+    assert_eq!(cluster.snapshot("a").members.len(), 1);
+}
+
+#[test]
+fn an_object_stays_ours_when_its_marks_are_stripped_but_a_strangers_never_is() {
+    let mut cluster = Cluster::new("");
+    let bare = |uid| json!({"metadata": {"uid": uid, "labels": null, "annotations": null}});
+    cluster.object(Kind::Role, "a", json!({"metadata": {"uid": "1"}}));
+    cluster.object(Kind::Role, "a", bare("1"));
+    assert!(cluster.snapshot("a").object(Kind::Role).is_some());
+    cluster.object(Kind::Role, "a", bare("2"));
+    assert!(cluster.snapshot("a").object(Kind::Role).is_none());
+}
+
+#[test]
+fn our_own_write_is_neither_undone_by_a_late_event_nor_kept_past_a_later_one() {
+    let mut cluster = Cluster::new("");
+    let at = |version: &str| object("nameserver-a", "a", &json!({"metadata": {"resourceVersion": version}}));
+    let version = |cluster: &mut Cluster| {
+        cluster.snapshot("a").live(Kind::Role).and_then(|role| role.meta.resource_version.clone())
+    };
+    cluster.0.wrote(Kind::Role, at("10"));
+    cluster.0.apply(Event::Owned(Kind::Role, Change::Put(at("9"))));
+    assert_eq!(version(&mut cluster).as_deref(), Some("10"));
+    cluster.0.apply(Event::Owned(Kind::Role, Change::Gone(at("12"))));
+    cluster.0.wrote(Kind::Role, at("11"));
+    assert_eq!(version(&mut cluster), None);
+}
+
+#[test]
+fn a_shared_services_change_wakes_the_isolated_workspaces_that_see_it() {
+    let mut cluster = Cluster::new("--isolation=opt-out --share=db.shared=pg.databases");
+    cluster.namespace("h1", "a", "shop", json!({}));
+    cluster.snapshot("a");
+    assert_eq!(cluster.service(json!({"metadata": {"namespace": "databases", "name": "other"}})), []);
+    assert_eq!(cluster.service(json!({"metadata": {"namespace": "databases", "name": "pg"}})), workspaces(&["a"]));
+}

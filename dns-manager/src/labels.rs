@@ -1,0 +1,39 @@
+//! The labels, and other names, that objects carry.
+
+/// On a host namespace: its workspace. On a nameserver's objects: the workspace's ID.
+pub const WORKSPACE: &str = "workspacedns.dev/workspace";
+/// On a host namespace or Service: the namespace's name in the workspace.
+pub const NAMESPACE: &str = "workspacedns.dev/namespace";
+/// On a host Service: its name in the workspace.
+pub const NAME: &str = "workspacedns.dev/name";
+/// The scheduling gate that admission adds while the gate is shut.
+pub const SCHEDULING_GATE: &str = "workspacedns.dev/ready";
+
+pub(crate) const PREFIX: &str = "workspacedns.dev/";
+/// Label on gated pods, and on what a manager keeps outside its namespace: that manager's namespace.
+pub(crate) const MANAGER: &str = "workspacedns.dev/manager";
+/// Annotation on everything that a manager made. It outlasts the loss of a label.
+pub(crate) const MANAGED: &str = "workspacedns.dev/managed";
+/// Annotation on the ConfigMap: the Service's addresses.
+pub(crate) const ADDRESSES: &str = "workspacedns.dev/addresses";
+/// Annotation on the ConfigMap: the host namespaces whose pods may have been given those addresses.
+pub(crate) const SERVED: &str = "workspacedns.dev/served-namespaces";
+/// Annotation on the ConfigMap: when the workspace was first seen without namespaces.
+pub(crate) const EMPTY_SINCE: &str = "workspacedns.dev/empty-since";
+/// Annotation on the Deployment: the fleet's settings that it was made from.
+pub(crate) const SETTINGS: &str = "workspacedns.dev/settings";
+/// Annotation on the Deployment: a hash of those settings, as the manager that wrote it rendered them.
+pub(crate) const REVISION: &str = "workspacedns.dev/revision";
+/// Annotation on the webhook's Secret: when its certificates last moved up.
+pub(crate) const ROTATED: &str = "workspacedns.dev/rotated";
+/// Annotation on a manager's pod: the features that it must stop running.
+pub(crate) const RETIRED: &str = "workspacedns.dev/retired";
+
+/// The name of the manager's Deployment, Service and Lease.
+pub(crate) const MANAGER_NAME: &str = "dns-manager";
+/// Selects the manager's pods.
+pub(crate) const MANAGER_PODS: &str = "app.kubernetes.io/name=dns-manager";
+/// The label by which the API server lets selectors name a namespace.
+pub(crate) const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+/// On an EndpointSlice: its Service.
+pub(crate) const SERVICE_NAME: &str = "kubernetes.io/service-name";

@@ -1,0 +1,5 @@
+//! The `dns-manager` program.
+
+fn main() -> std::process::ExitCode {
+    dns_manager::main()
+}

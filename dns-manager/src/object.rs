@@ -1,0 +1,278 @@
+//! The objects that the manager owns, all handled alike: as JSON, with the fields that are ours replaced whole.
+//!
+//! Server-side apply would leave what others added, and would give an adopted Deployment two containers.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::{
+    admissionregistration::v1::MutatingWebhookConfiguration,
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Secret, Service, ServiceAccount},
+    networking::v1::NetworkPolicy,
+    policy::v1::PodDisruptionBudget,
+    rbac::v1::{Role, RoleBinding},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, ObjectMeta},
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{WorkspaceDNS, index::Home, labels};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Kind {
+    Service,
+    ConfigMap,
+    ServiceAccount,
+    Role,
+    RoleBinding,
+    NetworkPolicy,
+    Deployment,
+    PodDisruptionBudget,
+    WorkspaceDNS,
+    Secret,
+    MutatingWebhookConfiguration,
+}
+
+impl Kind {
+    /// What makes a nameserver, each after what it depends on.
+    pub(crate) const NAMESERVER: [Self; 8] = [
+        Self::Service,
+        Self::ConfigMap,
+        Self::ServiceAccount,
+        Self::Role,
+        Self::RoleBinding,
+        Self::NetworkPolicy,
+        Self::Deployment,
+        Self::PodDisruptionBudget,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        self.describe().0
+    }
+
+    pub(crate) fn resource(self) -> ApiResource {
+        self.describe().1()
+    }
+
+    /// The kind's name, the API's description of it, and the top-level fields that we own.
+    fn describe(self) -> (&'static str, fn() -> ApiResource, &'static [&'static str]) {
+        macro_rules! kind {
+            ($kind:ident, $($field:literal),+) => {
+                (stringify!($kind), || ApiResource::erase::<$kind>(&()), &[$($field),+])
+            };
+        }
+        match self {
+            Self::Service => kind!(Service, "spec"),
+            Self::ConfigMap => kind!(ConfigMap, "data", "binaryData", "immutable"),
+            // Not its secrets or pull secrets, which OpenShift adds and would add again.
+            Self::ServiceAccount => kind!(ServiceAccount, "automountServiceAccountToken"),
+            Self::Role => kind!(Role, "rules"),
+            Self::RoleBinding => kind!(RoleBinding, "roleRef", "subjects"),
+            Self::NetworkPolicy => kind!(NetworkPolicy, "spec"),
+            Self::Deployment => kind!(Deployment, "spec"),
+            Self::PodDisruptionBudget => kind!(PodDisruptionBudget, "spec"),
+            Self::WorkspaceDNS => kind!(WorkspaceDNS, "spec"),
+            Self::Secret => kind!(Secret, "data"),
+            Self::MutatingWebhookConfiguration => kind!(MutatingWebhookConfiguration, "webhooks"),
+        }
+    }
+
+    /// The API in one namespace or, if that is empty, across the cluster.
+    pub(crate) fn api(self, client: &Client, namespace: &str) -> Api<DynamicObject> {
+        let (client, resource) = (client.clone(), self.resource());
+        if namespace.is_empty() {
+            Api::all_with(client, &resource)
+        } else {
+            Api::namespaced_with(client, namespace, &resource)
+        }
+    }
+}
+
+/// An object as it is in the cluster. Its body stays as text, which takes a fraction of the parsed form's memory.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Live {
+    pub(crate) meta: ObjectMeta,
+    body: Box<str>,
+}
+
+impl From<DynamicObject> for Live {
+    fn from(object: DynamicObject) -> Self {
+        Self { meta: ObjectMeta { managed_fields: None, ..object.metadata }, body: object.data.to_string().into() }
+    }
+}
+
+impl Live {
+    pub(crate) fn json(&self) -> Value {
+        let mut object: Value = serde_json::from_str(&self.body).unwrap_or_default();
+        object["metadata"] = json!(self.meta);
+        object
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_value(self.json()).ok()
+    }
+
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.meta.labels.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        self.meta.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Whether a manager made it or adopted it.
+    pub(crate) fn is_marked(&self) -> bool {
+        self.annotation(labels::MANAGED).is_some()
+    }
+}
+
+/// An object as it should be.
+#[derive(Clone, Debug)]
+pub(crate) struct Desired {
+    pub(crate) kind: Kind,
+    pub(crate) meta: ObjectMeta,
+    /// The fields that we own, with the API server's defaults spelled out so that an untouched object compares equal.
+    pub(crate) body: Value,
+}
+
+/// The request that takes an object to its desired state.
+#[derive(Debug)]
+pub(crate) enum Write {
+    Create(DynamicObject),
+    Replace(DynamicObject),
+    /// A field that cannot change is wrong, so the object must go first.
+    Recreate(DynamicObject),
+}
+
+impl Desired {
+    pub(crate) fn new(kind: Kind, namespace: &str, name: &str, body: Value) -> Self {
+        let namespace = Some(namespace.to_owned()).filter(|namespace| !namespace.is_empty());
+        Self { kind, meta: ObjectMeta { name: Some(name.into()), namespace, ..ObjectMeta::default() }, body }
+            .annotate(labels::MANAGED, "true")
+    }
+
+    pub(crate) fn label(mut self, key: &str, value: impl Into<String>) -> Self {
+        self.meta.labels.get_or_insert_default().insert(key.into(), value.into());
+        self
+    }
+
+    pub(crate) fn annotate(mut self, key: &str, value: impl Into<String>) -> Self {
+        self.meta.annotations.get_or_insert_default().insert(key.into(), value.into());
+        self
+    }
+
+    /// For an object outside the sync-target namespace, which must go when that namespace does.
+    pub(crate) fn owned_by(mut self, home: &Home) -> Self {
+        let owner = OwnerReference {
+            api_version: "v1".into(),
+            kind: "Namespace".into(),
+            name: home.namespace.clone(),
+            uid: home.uid.clone(),
+            ..OwnerReference::default()
+        };
+        self.meta.owner_references = Some(vec![owner]);
+        self.label(labels::MANAGER, &home.namespace)
+    }
+
+    /// `None` if `live` is as it should be. Other people's labels and annotations stay.
+    pub(crate) fn write(&self, live: Option<&Live>) -> Option<Write> {
+        let (resource, (_, _, fields)) = (self.kind.resource(), self.kind.describe());
+        let object = |metadata, data| DynamicObject { metadata, data, ..DynamicObject::new("", &resource) };
+        let body = pruned(self.body.clone());
+        let Some(live) = live else { return Some(Write::Create(object(self.meta.clone(), body))) };
+
+        let current = pruned(serde_json::from_str(&live.body).unwrap_or_default());
+        if self.needs_recreation(&current, &body) {
+            return Some(Write::Recreate(object(self.meta.clone(), body)));
+        }
+        let meta = ObjectMeta {
+            labels: merge_marks(&live.meta.labels, &self.meta.labels),
+            annotations: merge_marks(&live.meta.annotations, &self.meta.annotations),
+            owner_references: self.meta.owner_references.clone(),
+            ..live.meta.clone()
+        };
+        if meta == live.meta && fields.iter().all(|field| current[field] == body[field]) {
+            return None;
+        }
+        let mut data = current;
+        fields.iter().for_each(|field| data[field] = body[field].clone());
+        Some(Write::Replace(object(meta, pruned(data))))
+    }
+
+    fn needs_recreation(&self, current: &Value, desired: &Value) -> bool {
+        let differs = |path| current.pointer(path) != desired.pointer(path);
+        match self.kind {
+            Kind::Service => current.pointer("/spec/clusterIP").is_some() && differs("/spec/clusterIP"),
+            Kind::ConfigMap => current["immutable"] == true,
+            Kind::RoleBinding => differs("/roleRef"),
+            Kind::Deployment => differs("/spec/selector"),
+            _ => false,
+        }
+    }
+}
+
+type Marks = Option<BTreeMap<String, String>>;
+
+fn merge_marks(live: &Marks, desired: &Marks) -> Marks {
+    let theirs = live.iter().flatten().filter(|(key, _)| !key.starts_with(labels::PREFIX));
+    let marks: BTreeMap<_, _> =
+        theirs.chain(desired.iter().flatten()).map(|(key, value)| (key.clone(), value.clone())).collect();
+    Some(marks).filter(|marks| !marks.is_empty())
+}
+
+/// Without nulls and empty lists, which the API server leaves out. An empty object stays, since a selector may be one.
+fn pruned(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(pruned).collect(),
+        Value::Object(fields) => {
+            let present = fields
+                .into_iter()
+                .filter(|(_, value)| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
+            present.map(|(key, value)| (key, pruned(value))).collect()
+        }
+        value => value,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write(live: Value) -> Option<Write> {
+        let desired =
+            Desired::new(Kind::ConfigMap, "home", "x", json!({"data": {"shop": "h1"}})).label(labels::WORKSPACE, "a");
+        let mut object = json!({"metadata": desired.meta, "data": desired.body["data"]});
+        json_patch::merge(&mut object, &live);
+        desired.write(Some(&serde_json::from_value::<DynamicObject>(object).unwrap().into()))
+    }
+
+    #[test]
+    fn other_peoples_marks_are_no_drift() {
+        assert!(
+            write(json!({"metadata": {"labels": {"team": "x"}, "annotations": {"note": "y"}, "resourceVersion": "7"}}))
+                .is_none()
+        );
+    }
+
+    #[test]
+    fn additions_to_our_fields_and_marks_are_removed_under_the_resource_version() {
+        let owner = json!([{"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u"}]);
+        for mut edit in [
+            json!({"data": {"extra": "h9"}}),
+            json!({"binaryData": {"extra": "AA=="}}),
+            json!({"metadata": {"labels": {labels::WORKSPACE: null}}}),
+            json!({"metadata": {"annotations": {labels::EMPTY_SINCE: "x"}}}),
+            json!({"metadata": {"ownerReferences": owner}}),
+        ] {
+            edit["metadata"]["resourceVersion"] = json!("7");
+            let Some(Write::Replace(object)) = write(edit.clone()) else { panic!("{edit}") };
+            assert_eq!(object.metadata.resource_version.as_deref(), Some("7"));
+            assert_eq!(object.data, json!({"data": {"shop": "h1"}}));
+        }
+        assert!(matches!(write(json!({"immutable": true})), Some(Write::Recreate(_))));
+    }
+}

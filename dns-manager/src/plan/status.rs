@@ -1,0 +1,167 @@
+//! The WorkspaceDNS's status, read off what is in the cluster and not off what we meant to write.
+
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+    jiff::Timestamp,
+};
+
+use super::{Problem, isolation, mapping, nameserver, pod_template};
+use crate::{
+    WorkspaceDNSStatus, WorkspaceId,
+    index::snapshot::{Member, Snapshot},
+    object::Kind,
+    resource::{ISOLATED, READY},
+};
+
+pub(crate) const UP_TO_DATE: &str = "UpToDate";
+pub(crate) const NO_NAMESPACES: &str = "NoNamespaces";
+const WAITING: &str = "Waiting";
+const ROLLING_OUT: &str = "RollingOut";
+
+/// What a reconcile found that the objects do not show.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    /// Writes that were refused, or that we refused to make.
+    pub(crate) refusals: Vec<Problem>,
+    pub(crate) mapping: Vec<Problem>,
+    pub(crate) waits_for_turn: bool,
+    /// Whether kube-proxy has had its moment since the first endpoint turned ready.
+    pub(crate) proxied: bool,
+}
+
+/// Whether a condition is false for a reason that time will not cure.
+pub(crate) fn is_alarming(condition: &Condition) -> bool {
+    condition.status != "True"
+        && ![Problem::STARTING, WAITING, ROLLING_OUT, NO_NAMESPACES].contains(&condition.reason.as_str())
+}
+
+pub(crate) fn status(snapshot: &Snapshot, outcome: &Outcome, now: Timestamp) -> WorkspaceDNSStatus {
+    let (old, fleet) = (&snapshot.status, &snapshot.settings.nameserver);
+    let published = mapping::published(snapshot);
+    // No pod may start ahead of its isolation policy.
+    let confined = |member: &Member| {
+        !isolation::active(snapshot)
+            || member
+                .isolation_policy
+                .as_ref()
+                .is_some_and(|policy| policy.workspace() == Some(snapshot.workspace.id.as_str()))
+            || old.namespaces.contains_key(member.host())
+    };
+    let members =
+        snapshot.members.iter().filter(|member| mapping::holds(&published, &member.entry) && confined(member));
+    let namespaces: std::collections::BTreeMap<_, _> =
+        members.map(|member| (member.host().to_owned(), member.entry.workspace().to_string())).collect();
+
+    let outdated = outdated(snapshot, outcome);
+    let mut unreconciled = outcome.refusals.clone();
+    pod_template::stub_zones(fleet, &snapshot.spec, &mut unreconciled);
+    let condition = |kind: &str, fine: &str, problem: Option<Problem>| {
+        let status = if problem.is_some() { "False" } else { "True" };
+        let unchanged = old.conditions.iter().find(|old| old.type_ == kind && old.status == status);
+        Condition {
+            type_: kind.into(),
+            status: status.into(),
+            reason: problem.as_ref().map_or(fine, |problem| problem.reason).into(),
+            message: problem.map(|problem| problem.message).unwrap_or_default(),
+            observed_generation: snapshot.resource.as_ref().and_then(|resource| resource.metadata.generation),
+            last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
+        }
+    };
+    let mut conditions = vec![
+        condition(READY, "Serving", unready(snapshot, outcome)),
+        condition("Reconciled", "Reconciled", Problem::summary(&unreconciled)),
+        condition("MappingComplete", "Complete", Problem::summary(&outcome.mapping)),
+        condition(UP_TO_DATE, "Current", outdated.clone()),
+    ];
+    if isolation::wanted(snapshot) {
+        conditions.push(condition(ISOLATED, "Isolated", Problem::summary(&isolation::problems(snapshot))));
+    }
+    let has_objects = Kind::NAMESERVER.iter().any(|kind| snapshot.object(*kind).is_some());
+    WorkspaceDNSStatus {
+        nameservers: nameserver::addresses(snapshot)
+            .iter()
+            .filter(|_| has_objects || !snapshot.members.is_empty())
+            .map(ToString::to_string)
+            .collect(),
+        // New pods get a new zone only once every nameserver pod serves it.
+        zone: if outdated.is_some() && !old.zone.is_empty() {
+            old.zone.clone()
+        } else {
+            pod_template::zone(fleet, &snapshot.spec).to_string()
+        },
+        namespace_count: namespaces.len().try_into().unwrap_or(i32::MAX),
+        namespaces,
+        conditions,
+    }
+}
+
+fn unready(snapshot: &Snapshot, outcome: &Outcome) -> Option<Problem> {
+    let workspace = &snapshot.workspace;
+    if snapshot.members.is_empty() {
+        let proper = WorkspaceId::of(&workspace.name);
+        return Some(if snapshot.spec.workspace.is_some() && proper != workspace.id {
+            Problem::new(
+                "Misnamed",
+                format!("the WorkspaceDNS of workspace {:?} must be named {proper}", workspace.name),
+            )
+        } else {
+            let label = snapshot.settings.rules.label();
+            Problem::new(
+                NO_NAMESPACES,
+                format!("no namespace belongs to the workspace; check the namespaces' label {label}"),
+            )
+        });
+    }
+    let addresses = nameserver::live_addresses(snapshot);
+    let addressed = !addresses.is_empty() && addresses == nameserver::addresses(snapshot);
+    if addressed && snapshot.serving && snapshot.object(Kind::ConfigMap).is_some() {
+        return (!outcome.proxied)
+            .then(|| Problem::new(Problem::STARTING, "waiting for kube-proxy to route to the nameserver"));
+    }
+    let waiting =
+        || Problem::new(Problem::STARTING, format!("waiting for a ready pod of Deployment {}", workspace.object_name));
+    Some(outcome.refusals.first().cloned().or_else(|| pod_problem(snapshot)).unwrap_or_else(waiting))
+}
+
+fn outdated(snapshot: &Snapshot, outcome: &Outcome) -> Option<Problem> {
+    if outcome.waits_for_turn {
+        return Some(Problem::new(
+            WAITING,
+            "other workspaces are upgrading; `kubectl get wsdns -o wide` shows any that has stalled",
+        ));
+    }
+    snapshot.object(Kind::Deployment).filter(|deployment| !deployment.progress.settled())?;
+    let overdue =
+        || deployment_condition(snapshot, "ProgressDeadlineExceeded").map(|message| Problem::new("Overdue", message));
+    Some(match pod_problem(snapshot).filter(|problem| problem.reason != Problem::STARTING).or_else(overdue) {
+        Some(problem) if snapshot.serving => Problem::new(
+            "Stalled",
+            format!("the old pods still serve; correct or revert the change: {}", problem.message),
+        ),
+        Some(problem) => Problem::new("Stalled", problem.message),
+        None => Problem::new(ROLLING_OUT, "new pods are replacing the old"),
+    })
+}
+
+fn pod_problem(snapshot: &Snapshot) -> Option<Problem> {
+    let refused = deployment_condition(snapshot, "FailedCreate").map(|message| {
+        // The message starts with a pod's name, which is new at each attempt.
+        let cause = message.split_once("forbidden: ").map_or(message.as_str(), |(_, cause)| cause);
+        Problem::new(
+            "PodsRefused",
+            format!(
+                "Deployment {} cannot create pods; raise the quota or allow them: {cause}",
+                snapshot.workspace.object_name
+            ),
+        )
+    });
+    let problems = snapshot.pods.iter().filter_map(|pod| pod.problem.clone());
+    refused.or_else(|| problems.min_by_key(|problem| problem.reason == Problem::STARTING))
+}
+
+fn deployment_condition(snapshot: &Snapshot, reason: &str) -> Option<String> {
+    let deployment = snapshot.live(Kind::Deployment)?.json();
+    let condition =
+        deployment["status"]["conditions"].as_array()?.iter().find(|condition| condition["reason"] == reason)?;
+    Some(condition["message"].as_str()?.to_owned())
+}

@@ -1,0 +1,103 @@
+//! `dns-manager retire`: backs out of admission or isolation while the rights to do so still exist.
+//!
+//! Running managers would put everything back, so their pods are told first, by an annotation. Their replacements do
+//! not have it, so nothing needs undoing when a feature is switched on again.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use daemon::watch::key;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams},
+};
+use serde_json::json;
+
+use crate::{admission, fleet::write::unless_gone, labels, object::Kind};
+
+/// Long enough for the managers to see the annotation, and for pods that were in admission to be stored.
+const SETTLE: Duration = Duration::from_secs(1);
+const MOST_ROUNDS: usize = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Feature {
+    /// The webhook, its certificate, and the scheduling gates on pods
+    Admission,
+    /// The isolation policies
+    Isolation,
+}
+
+impl Feature {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Admission => "admission",
+            Self::Isolation => "isolation",
+        }
+    }
+}
+
+pub(crate) async fn run(client: &Client, home: &str, features: &[Feature]) -> anyhow::Result<()> {
+    let mut quiet_rounds = 0;
+    for _ in 0..MOST_ROUNDS {
+        let mut changes = 0;
+        for feature in features {
+            changes += tell_managers(client, home, *feature).await.context("cannot annotate the managers' pods")?;
+            changes += sweep(client, home, *feature)
+                .await
+                .with_context(|| format!("cannot back out of {}", feature.name()))?;
+        }
+        quiet_rounds = if changes == 0 { quiet_rounds + 1 } else { 0 };
+        if quiet_rounds == 2 {
+            return Ok(());
+        }
+        tokio::time::sleep(SETTLE).await;
+    }
+    bail!("something keeps putting the objects back; is a manager running outside namespace {home}'s pods?")
+}
+
+async fn tell_managers(client: &Client, home: &str, feature: Feature) -> kube::Result<usize> {
+    let api = Api::<Pod>::namespaced(client.clone(), home);
+    let mut told = 0;
+    for pod in api.list_metadata(&ListParams::default().labels(labels::MANAGER_PODS)).await? {
+        let retired = pod.annotations().get(labels::RETIRED).map_or("", String::as_str);
+        if !retired.contains(feature.name()) {
+            let patch =
+                json!({"metadata": {"annotations": {labels::RETIRED: format!("{retired} {}", feature.name()).trim()}}});
+            unless_gone(api.patch_metadata(&pod.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await)?;
+            told += 1;
+        }
+    }
+    Ok(told)
+}
+
+/// Removes what is there of a feature, and returns how much that was.
+async fn sweep(client: &Client, home: &str, feature: Feature) -> kube::Result<usize> {
+    let ours = ListParams::default().labels(&format!("{}={home}", labels::MANAGER));
+    let named = |name: &str| ListParams::default().fields(&format!("metadata.name={name}"));
+    let places = match feature {
+        Feature::Isolation => vec![(Kind::NetworkPolicy, "", ours.clone())],
+        Feature::Admission => {
+            vec![
+                (Kind::MutatingWebhookConfiguration, "", named(&admission::configuration_name(home))),
+                (Kind::Secret, home, named(admission::SECRET)),
+            ]
+        }
+    };
+    let mut removed = 0;
+    for (kind, namespace, selection) in places {
+        for (namespace, name) in kind.api(client, namespace).list_metadata(&selection).await?.iter().map(key) {
+            unless_gone(kind.api(client, &namespace).delete(&name, &DeleteParams::default()).await)?;
+            println!("deleted {} {}", kind.name(), format!("{namespace}/{name}").trim_start_matches('/'));
+            removed += 1;
+        }
+    }
+    if feature == Feature::Admission {
+        for (namespace, name) in Api::<Pod>::all(client.clone()).list_metadata(&ours).await?.iter().map(key) {
+            admission::ungate::lift(client, &namespace, &name).await?;
+            println!("lifted the scheduling gate of Pod {namespace}/{name}");
+            removed += 1;
+        }
+    }
+    Ok(removed)
+}

@@ -1,0 +1,97 @@
+{{- define "workspace-dns.image" -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{ .Values.image.repository }}:{{ kindIs "string" $tag | ternary $tag (int64 $tag) }}
+{{- end }}
+
+{{/* Cluster-wide objects carry the namespace, so that several releases can share a cluster. */}}
+{{- define "workspace-dns.clusterName" -}}
+workspace-dns-{{ .Release.Namespace }}
+{{- end }}
+
+{{/* Takes a program's name. */}}
+{{- define "workspace-dns.labels" -}}
+app.kubernetes.io/name: {{ . }}
+app.kubernetes.io/part-of: workspace-dns
+{{- end }}
+
+{{/* What every pod of the chart has. It passes the restricted Pod Security level under any UID. */}}
+{{- define "workspace-dns.pod" -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- range $key, $value := pick .Values.manager "nodeSelector" "tolerations" "priorityClassName" }}
+{{- if $value }}
+{{ $key }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "workspace-dns.container" -}}
+image: {{ include "workspace-dns.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "workspace-dns.probes" -}}
+readinessProbe:
+  httpGet: {path: /readyz, port: http}
+  periodSeconds: 2
+  timeoutSeconds: 3
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  periodSeconds: 20
+  timeoutSeconds: 5
+{{- end }}
+
+{{/* The flags of `dns-manager run`, as a JSON list. `doctor` reads them back from the Deployment. */}}
+{{- define "workspace-dns.args" -}}
+{{- $v := .Values }}
+{{- $pod := pick $v.nameserver "resources" "nodeSelector" "tolerations" "priorityClassName" "extraArgs" }}
+{{- $_ := set $pod "imagePullSecrets" $v.image.pullSecrets }}
+{{- $_ = set $pod "imagePullPolicy" $v.image.pullPolicy }}
+{{- $shares := list }}
+{{- range $name, $host := $v.defaults.shares }}{{ if $host }}{{ $shares = append $shares (printf "%s=%s" $name $host) }}{{ end }}{{ end }}
+{{- $stubs := list }}
+{{- range $zone, $servers := $v.defaults.stubZones }}{{ range $servers }}{{ $stubs = append $stubs (printf "%s=%s" $zone .) }}{{ end }}{{ end }}
+{{- $args := list "run"
+  (print "--image=" ($v.nameserver.image | default (include "workspace-dns.image" .)))
+  (print "--source=" $v.source)
+  (print "--host-zone=" $v.hostZone)
+  (print "--deletion-grace=" $v.deletionGrace)
+  (print "--max-concurrent-rollouts=" $v.maxConcurrentRollouts)
+  (print "--zone=" $v.defaults.zone)
+  (print "--unmapped=" $v.defaults.unmapped)
+  (print "--replicas=" $v.defaults.replicas)
+  (print "--share=" (join "," $shares))
+  (print "--nameserver-port=" $v.nameserver.port)
+  (print "--lame-duck-seconds=" $v.nameserver.lameDuckSeconds)
+  (print "--nameserver-pod=" (toJson $pod))
+  (print "--admission=" $v.admission.enabled)
+  (print "--webhook-listen=" $v.admission.port)
+  (print "--isolation=" $v.isolation.mode)
+  (print "--isolation-peers=" (toJson $v.isolation.peers))
+  (print "--metrics-peers=" (toJson $v.monitoring.peers)) }}
+{{- if eq $v.source "kcp" }}
+{{- $args = append $args (print "--kcp-sync-target-uid=" (required "source kcp needs kcp.syncTargetUID" $v.kcp.syncTargetUID)) }}
+{{- end }}
+{{- range $flag, $value := dict
+  "namespace-selector" $v.namespaceSelector
+  "stub-zone" (join "," $stubs)
+  "upstream" (join "," $v.nameserver.upstreams)
+  "pod-cidr" (join "," $v.network.podCIDRs)
+  "host-dns-service" (join "," $v.network.hostDNSServices)
+  "host-dns-address" (join "," $v.network.hostDNSAddresses)
+  "api-server-address" (join "," $v.network.apiServerAddresses) }}
+{{- if $value }}{{ $args = append $args (printf "--%s=%s" $flag $value) }}{{ end }}
+{{- end }}
+{{- if $v.network.apiServerByPort }}{{ $args = append $args "--api-server-by-port" }}{{ end }}
+{{- toJson (concat $args $v.manager.extraArgs) }}
+{{- end }}

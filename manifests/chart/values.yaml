@@ -1,0 +1,100 @@
+image:
+  # The image that `make image` builds. Push it to your registry, and name that here.
+  repository: localhost/workspace-dns
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # For the manager, the nameservers and the syncers, as [{name: ...}].
+  pullSecrets: []
+
+# What says which workspace a namespace belongs to: labels, capsule, liqo or kcp.
+source: labels
+kcp:
+  # Required with source kcp.
+  syncTargetUID: ""
+# Serve only the namespaces that this label selector picks, such as "dns=workspace".
+namespaceSelector: ""
+# The host's cluster domain.
+hostZone: cluster.local
+# How long a workspace's objects outlive its last namespace.
+deletionGrace: 5m
+# How many workspaces may be upgrading at a time.
+maxConcurrentRollouts: 5
+
+# What a WorkspaceDNS falls back on.
+defaults:
+  zone: cluster.local
+  # Hide, or Forward while adopting. Forward shows other tenants' names.
+  unmapped: Hide
+  replicas: 1
+  # Set an entry to null to remove it.
+  shares:
+    kubernetes.default: kubernetes.default
+  # Such as {corp.example: [192.0.2.53]}.
+  stubZones: {}
+
+# A change here rolls through the fleet.
+nameserver:
+  # Default: the same image as the manager's.
+  image: ""
+  port: 5353
+  # As IP or IP:PORT. Default: the DNS that the kubelet gives each pod.
+  upstreams: []
+  lameDuckSeconds: 15
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+    limits: {cpu: "1", memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  # More dns-server flags, such as --log-format=json.
+  extraArgs: []
+
+manager:
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {cpu: "1", memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  # More `dns-manager run` flags, such as --log-format=json.
+  extraArgs: []
+
+# Give each new pod in a member namespace its DNS settings, and hold it until its nameserver is ready.
+admission:
+  enabled: true
+  # The API server must reach the manager's pods on this port.
+  port: 8443
+
+isolation:
+  # disabled: the manager has no rights for it. opt-in: for workspaces with spec.isolation true.
+  # opt-out: for all but those with spec.isolation false.
+  mode: disabled
+  # Who else may reach isolated pods, such as an ingress controller, as NetworkPolicy peers.
+  peers: []
+
+# What the NetworkPolicies need to know. Each is found from the cluster unless it is set.
+network:
+  podCIDRs: []
+  # As NAMESPACE/NAME.
+  hostDNSServices: []
+  # As IP or IP:PORT, for a node-local cache or DNS pods on the host network.
+  hostDNSAddresses: []
+  # As IP:PORT.
+  apiServerAddresses: []
+  # Allow the API server's ports at any address. Cilium needs this by default.
+  apiServerByPort: false
+
+monitoring:
+  # Who may read the nameservers' metrics, as NetworkPolicy peers.
+  peers: []
+  # These two need the Prometheus Operator's CRDs.
+  podMonitor: false
+  alerts: false
+  # Labels for both, by which your Prometheus selects them.
+  labels: {}
+
+# One spec-syncer for each item: {workspace: NAME, hostNamespace: NAMESPACE, kubeconfigSecret: SECRET}.
+# The Secret is in this namespace, with the key "kubeconfig". An item may also set resources and extraArgs.
+syncers: []
