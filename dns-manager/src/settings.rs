@@ -25,7 +25,7 @@ pub(crate) struct Settings {
     pub(crate) rules: Rules,
     /// A mapping entry for every workspace; an empty value means none
     #[arg(long = "share", env = "SHARE", value_name = "NAME=HOST_NAME", default_value = "kubernetes.default=kubernetes.default", value_delimiter = ',', value_parser = parse_share)]
-    shares: Vec<Share>,
+    pub(crate) shares: Vec<Share>,
     /// How many nameserver pods a workspace gets by default
     #[arg(long, env = "REPLICAS", default_value_t = 1, value_name = "COUNT", value_parser = value_parser!(i32).range(1..=50))]
     pub(crate) replicas: i32,

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use rcgen::{CertificateParams, DnType, KeyPair, date_time_ymd};
 use serde_json::json;
 use tokio_rustls::rustls::{
-    crypto::ring,
+    crypto::{CryptoProvider, ring},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
@@ -28,6 +28,11 @@ use crate::{
 
 /// Far past the longest rotation period, so that a manager that was down for months still serves.
 const VALID_YEARS: i32 = 5;
+
+#[expect(deprecated, reason = "kube's client uses ring too, and one crypto library is enough")]
+pub(super) fn provider() -> CryptoProvider {
+    ring::default_provider()
+}
 
 /// A certificate and its key, in PEM.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,11 +54,7 @@ impl Identity {
 
     fn load(&self) -> anyhow::Result<CertifiedKey> {
         let chain = vec![CertificateDer::from_pem_slice(self.certificate.as_bytes())?];
-        Ok(CertifiedKey::from_der(
-            chain,
-            PrivateKeyDer::from_pem_slice(self.key.as_bytes())?,
-            &ring::default_provider(),
-        )?)
+        Ok(CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes())?, &provider())?)
     }
 
     pub(crate) fn is_in(&self, bundle: &[u8]) -> bool {

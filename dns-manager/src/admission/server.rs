@@ -22,7 +22,10 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 
-use super::decision::{Decision, Place, decide};
+use super::{
+    certificate::{Served, provider},
+    decision::{Decision, Place, decide},
+};
 use crate::{PodDns, fleet::Manager, membership::Membership};
 
 /// The API server opens one for each pod that waits.
@@ -33,10 +36,12 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection, so that it never sends into one that we are closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub(crate) async fn serve(listener: TcpListener, manager: Arc<Manager>) -> Infallible {
-    let tls = TlsAcceptor::from(Arc::new(
-        ServerConfig::builder().with_no_client_auth().with_cert_resolver(manager.certificate.clone()),
-    ));
+pub(crate) fn tls(certificate: Arc<Served>) -> anyhow::Result<TlsAcceptor> {
+    let config = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(config.with_no_client_auth().with_cert_resolver(certificate)).into())
+}
+
+pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, manager: Arc<Manager>) -> Infallible {
     daemon::connections::accept(&listener, MAX_CONNECTIONS, |stream, _| {
         let (handshake, manager) = (timeout(READ_TIMEOUT, tls.accept(stream)), manager.clone());
         async move {

@@ -55,9 +55,10 @@ pub(crate) async fn run(client: Client, namespace: String, settings: Settings) -
             }
         }
     };
+    let tls = admission::server::tls(manager.certificate.clone())?;
     let serve_admission = async {
         match webhook {
-            Some(listener) => admission::server::serve(listener, manager.clone()).await,
+            Some(listener) => admission::server::serve(listener, tls, manager.clone()).await,
             None => std::future::pending().await,
         }
     };
