@@ -1,0 +1,4 @@
+//! End-to-end tests: the shipped chart on a real cluster, with the manager as a pod under its own RBAC.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests")]
+
+mod main_job;

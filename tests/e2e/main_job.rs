@@ -1,0 +1,167 @@
+//! A nameserver for each workspace, gated on readiness.
+
+use workspace_dns_tests::*;
+
+#[test]
+fn each_workspace_resolves_its_own_names_and_nobody_elses() {
+    let release = Release::install("main", json!({}));
+    let (shop, theirs) = (release.join("a", "shop"), release.join("b", "shop"));
+    host().apply(json!([service(&shop, "web"), service(&theirs, "web")]));
+    let client = Client::start(&shop, "client");
+    let web = address_of(&shop, "web");
+    for name in ["web", "web.shop", "web.shop.svc", "web.shop.svc.cluster.local", &format!("web.{shop}")] {
+        assert_eq!(client.resolve(name), web, "{name}");
+    }
+    assert_eq!(client.resolve("www.example.com"), "192.0.2.80");
+    assert_eq!(client.resolve("kubernetes.default"), "10.96.0.1");
+    assert!(client.exec(&format!("dig web.{theirs}.svc.cluster.local")).ok().contains("NXDOMAIN"));
+    assert_eq!(Client::start(&theirs, "client").resolve("web.shop"), address_of(&theirs, "web"));
+
+    // A dual-stack cluster gives a dual-stack Service, and both addresses answer.
+    let nameservers = release.kubectl().get("wsdns a")["status"]["nameservers"].take();
+    assert_eq!(
+        client.exec(&format!("dig +short +tcp @{} web.shop.svc.cluster.local", text(&nameservers[1]))).ok(),
+        web
+    );
+    let table = release.kubectl().ok("get wsdns a");
+    let cells: Vec<_> = table.split_whitespace().collect();
+    assert_eq!(
+        cells[..11],
+        [
+            "NAME",
+            "READY",
+            "REASON",
+            "ADDRESS",
+            "NAMESPACES",
+            "AGE",
+            "a",
+            "True",
+            "Serving",
+            &text(&nameservers[0]),
+            "1"
+        ]
+    );
+
+    let token = release.kubectl().ok("create token nameserver-a");
+    let nameserver = release.kubectl().with(&format!(
+        "--kubeconfig=/dev/null --server=https://10.200.0.1:6443 --insecure-skip-tls-verify --token={token}"
+    ));
+    nameserver.ok("get configmap nameserver-a");
+    nameserver.run("get configmap nameserver-b").refused("Forbidden");
+    nameserver.run("get configmaps").refused("Forbidden");
+
+    // A namespace and a renamed Service that come later need no restart.
+    let pods = || {
+        release
+            .kubectl()
+            .ok("get pods -l app=nameserver-a -o jsonpath={.items[*].status.containerStatuses[*].containerID}")
+    };
+    let before = pods();
+    assert_eq!(client.resolve("db.data"), "");
+    let data = release.join("a", "data");
+    let mut renamed = service(&data, "api-x1");
+    renamed["metadata"]["labels"] = json!({"workspacedns.dev/name": "api", "workspacedns.dev/namespace": "flat"});
+    host().apply(json!([service(&data, "db"), renamed]));
+    becomes(address_of(&data, "db"), || client.resolve("db.data"));
+    becomes(address_of(&data, "api-x1"), || client.resolve("api.flat"));
+    assert_eq!(pods(), before);
+
+    // The same pod under an arbitrary UID, as OpenShift would run it.
+    let mut spec = release.kubectl().get("deployment nameserver-a")["spec"]["template"]["spec"].take();
+    spec["securityContext"]["runAsUser"] = json!(1_000_650_000);
+    host().apply(object("Pod", &release.home, "any-uid", json!({"spec": spec})));
+    release.kubectl().ok("wait --for=condition=Ready pod/any-uid --timeout=150s");
+}
+
+#[test]
+fn a_workspaces_settings_take_effect_and_bad_ones_are_refused_by_field() {
+    let placement = json!({"port": 10053, "upstreams": ["10.200.0.1"], "nodeSelector": {"kubernetes.io/os": "linux"}, "priorityClassName": "system-cluster-critical",
+        "tolerations": [{"key": "dns", "operator": "Exists"}], "resources": {"limits": {"cpu": 1, "memory": "48Mi"}}});
+    let release = Release::install(
+        "settings",
+        json!({"nameserver": placement, "image": {"pullSecrets": [{"name": "registry"}]}}),
+    );
+    for (spec, field) in [
+        (json!({"replicas": 0}), "spec.replicas"),
+        (json!({"zone": "a..b"}), "spec.zone"),
+        (json!({"unmapped": "Show"}), "spec.unmapped"),
+        (json!({"shares": {"a_b": "c"}}), "spec.shares"),
+        (json!({"shares": {"a.b": "c"}}), "spec.shares"),
+        (json!({"shares": {"a": "b c"}}), "spec.shares.a"),
+        (json!({"stubZones": {"corp": ["dns.example"]}}), "spec.stubZones[corp]"),
+        (json!({"stubZones": {"corp": ["192.0.2.1:70000"]}}), "spec.stubZones[corp]"),
+        (json!({"stubZones": {"a b": ["192.0.2.1"]}}), "spec.stubZones"),
+    ] {
+        host().try_apply(object("WorkspaceDNS", &release.home, "bad", json!({"spec": spec}))).refused(field);
+    }
+
+    let outside = release.host_name("outside");
+    host().apply(json!(release.namespace("outside", json!({}))));
+    host().apply(service(&outside, "pg"));
+    // Nothing listens at the second stub zone's addresses, so its names fail while the first's resolve.
+    let stubs = json!({"example.com": ["10.200.0.1:53"], "cdn.example.com": ["10.200.0.1:9", "[fd00:200::1]:9"]});
+    let mut spec = json!({"zone": "Tenant.Internal", "replicas": 2, "shares": {"db.shared": format!("pg.{outside}")}, "stubZones": stubs});
+    release.configure("a", spec.clone());
+    let shop = release.join("a", "shop");
+    let (client, pg) = (Client::start(&shop, "client"), address_of(&outside, "pg"));
+    assert_eq!(
+        [client.resolve("db.shared"), client.resolve("db.shared.svc.tenant.internal")],
+        [pg.clone(), pg.clone()]
+    );
+    assert_eq!(
+        [client.resolve(&format!("pg.{outside}.svc.cluster.local")), client.resolve("kube-dns.kube-system")],
+        [pg, String::new()]
+    );
+    assert_eq!([client.resolve("www.example.com."), client.resolve("cdn.example.com.")], ["192.0.2.80", ""]);
+
+    let pods = until(|| release.kubectl().items("pods -l app=nameserver-a"), |pods| pods.len() == 2);
+    let pod = &pods[0]["spec"];
+    assert_eq!(
+        (&pod["nodeSelector"], &pod["priorityClassName"], &pod["tolerations"][0]),
+        (&placement["nodeSelector"], &placement["priorityClassName"], &placement["tolerations"][0])
+    );
+    assert_eq!(
+        (&pod["imagePullSecrets"][0]["name"], &pod["containers"][0]["resources"]["limits"]["memory"]),
+        (&json!("registry"), &json!("48Mi"))
+    );
+    assert_eq!(pod["topologySpreadConstraints"][0]["topologyKey"], "kubernetes.io/hostname");
+    assert_eq!(release.kubectl().get("pdb nameserver-a")["spec"]["maxUnavailable"], 1);
+
+    (spec["unmapped"], spec["replicas"]) = (json!("Forward"), json!(1));
+    release.configure("a", spec);
+    becomes("10.96.0.10", || client.resolve("kube-dns.kube-system"));
+    assert!(release.kubectl().get("pdb nameserver-a").is_null());
+}
+
+#[test]
+fn a_bad_image_keeps_the_gate_shut_and_says_why_until_it_is_fixed() {
+    let release = Release::install(
+        "gate",
+        json!({"nameserver": {"image": image("-missing")}, "manager": {"extraArgs": ["--admission-wait=8s"]}}),
+    );
+    release.manager("wait a --timeout 0s").refused("has no WorkspaceDNS yet");
+    let shop = release.join("a", "shop");
+    let mut held = pod(&shop, "held", "");
+    held["spec"]["schedulingGates"] = json!([{"name": "example.com/theirs"}]);
+    release.await_condition("a", "Ready", "ImagePullFailed");
+    host().apply(json!([pod(&shop, "client", ""), held]));
+    assert_eq!(condition(&within(&shop).get("pod client"), "PodScheduled")["reason"], "SchedulingGated");
+
+    let waited = release.manager("wait a --timeout 1s");
+    assert!(waited.code == 1 && waited.err.starts_with("waiting: "), "{waited:?}");
+    waited.refused(&format!("cannot pull image {}", image("-missing")));
+    release.manager("doctor").refused("ImagePullFailed");
+    until(|| release.kubectl().events("ImagePullFailed"), |events| events.contains("-missing"));
+    let mut pinned = pod(&shop, "pinned", "");
+    pinned["spec"]["nodeName"] = json!("node");
+    host().try_apply(pinned.clone()).refused("ImagePullFailed");
+
+    release.upgrade(json!({"nameserver": {"image": ""}}));
+    assert_eq!(Client::running(&shop, "client").resolve("kubernetes.default"), "10.96.0.1");
+    assert_eq!(release.await_gate("a", &shop), address_of(&release.home, "nameserver-a"));
+    becomes(json!([{"name": "example.com/theirs"}]), || {
+        within(&shop).get("pod held")["spec"]["schedulingGates"].take()
+    });
+    host().apply(pinned);
+    release.manager("wait a --for-namespace stranger --timeout 0s").refused("lacks host namespace stranger");
+}

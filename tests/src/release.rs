@@ -1,0 +1,196 @@
+//! An installation of the shipped chart. Each serves only its own namespaces, so tests run side by side.
+
+use serde_json::{Value, json};
+
+use crate::{Kubectl, Ran, becomes, host, object, run, setting, text, until, within};
+
+/// The label that picks a release's namespaces.
+const SELECTOR: &str = "test";
+
+/// One Helm release. Dropping it deletes its namespaces.
+pub struct Release {
+    /// The sync-target namespace.
+    pub home: String,
+    /// The chart's path.
+    pub chart: String,
+}
+
+/// The image under test. `suffix` is "" or "-next"; any other names an image that does not exist.
+pub fn image(suffix: &str) -> String {
+    format!("localhost/workspace-dns:{}{suffix}", setting("IMAGE_TAG"))
+}
+
+/// Installs the CRD, which tests side by side would race to do.
+pub fn install_crd() {
+    host().ok("apply --server-side --force-conflicts -f manifests/chart/crds");
+    until(|| host().run("get wsdns"), |ran| ran.code == 0);
+}
+
+impl Release {
+    /// Makes the sync-target namespace, which enforces the `restricted` level, and installs nothing yet.
+    pub fn prepare(name: &str) -> Self {
+        static CRD: std::sync::Once = std::sync::Once::new();
+        CRD.call_once(install_crd);
+        let home = format!("{name}-{}", std::process::id());
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted", SELECTOR: home});
+        host().apply(object("Namespace", "", &home, json!({"metadata": {"labels": labels}})));
+        Self { home, chart: "manifests/chart".into() }
+    }
+
+    /// Installs the chart with `values`, and waits for the manager.
+    #[track_caller]
+    pub fn install(name: &str, values: Value) -> Self {
+        let release = Self::prepare(name);
+        release.upgrade(values);
+        release
+    }
+
+    /// Installs or upgrades, over the earlier values, and waits until only new managers run.
+    #[track_caller]
+    pub fn upgrade(&self, values: Value) {
+        // Small requests, because every test's pods share one small node.
+        let fixed = format!(
+            "image.tag={},namespaceSelector={SELECTOR}={},manager.resources.requests.cpu=5m",
+            setting("IMAGE_TAG"),
+            self.home
+        );
+        self.helm(
+            &format!("upgrade --install dns {} --reuse-values --set-string {fixed} -f -", self.chart),
+            &values.to_string(),
+        )
+        .ok();
+        self.await_managers();
+    }
+
+    /// Waits until the manager's Deployment has rolled out.
+    #[track_caller]
+    pub fn await_managers(&self) {
+        self.kubectl().ok("rollout status deployment/dns-manager --timeout=150s");
+    }
+
+    /// Runs helm in the release's namespace.
+    pub fn helm(&self, line: &str, input: &str) -> Ran {
+        run(format!("helm -n {} {line}", self.home).split_whitespace(), input)
+    }
+
+    /// kubectl in the release's namespace.
+    pub fn kubectl(&self) -> Kubectl {
+        within(&self.home)
+    }
+
+    /// Runs `dns-manager` as an operator would.
+    pub fn manager(&self, line: &str) -> Ran {
+        crate::sh(&format!("{}/dns-manager -n {} {line}", setting("PROGRAMS"), self.home))
+    }
+
+    /// The name of a host namespace of this release.
+    pub fn host_name(&self, suffix: &str) -> String {
+        format!("{}-{suffix}", self.home)
+    }
+
+    /// A namespace that the release's selector picks, and its default ServiceAccount, without which no pod is admitted.
+    pub fn namespace(&self, suffix: &str, mut metadata: Value) -> [Value; 2] {
+        metadata["labels"][SELECTOR] = json!(self.home);
+        let name = self.host_name(suffix);
+        [
+            object("Namespace", "", &name, json!({"metadata": metadata})),
+            object("ServiceAccount", &name, "default", json!({})),
+        ]
+    }
+
+    /// The same for the namespace `name` of a workspace. Its suffix is `<workspace>-<name>`.
+    pub fn member(&self, workspace: &str, name: &str) -> [Value; 2] {
+        self.namespace(
+            &format!("{workspace}-{name}"),
+            json!({"labels": {"workspacedns.dev/workspace": workspace, "workspacedns.dev/namespace": name}}),
+        )
+    }
+
+    /// Creates a member namespace, and returns its host name.
+    #[track_caller]
+    pub fn join(&self, workspace: &str, name: &str) -> String {
+        host().apply(json!(self.member(workspace, name)));
+        self.host_name(&format!("{workspace}-{name}"))
+    }
+
+    /// Waits for the gate, and returns the nameserver's address.
+    #[track_caller]
+    pub fn await_gate(&self, workspace: &str, host_namespace: &str) -> String {
+        self.manager(&format!("wait {workspace} --for-namespace {host_namespace} --timeout 150s")).ok()
+    }
+
+    /// Writes a workspace's settings.
+    #[track_caller]
+    pub fn configure(&self, id: &str, spec: Value) {
+        host().apply(object("WorkspaceDNS", &self.home, id, json!({"spec": spec})));
+    }
+
+    /// Waits until a condition has `reason`, and returns its message.
+    #[track_caller]
+    pub fn await_condition(&self, id: &str, kind: &str, reason: &str) -> String {
+        let observe = || condition(&self.kubectl().get(&format!("wsdns {id}")), kind);
+        text(&until(observe, |condition| condition["reason"] == reason)["message"])
+    }
+
+    /// A workspace's published mapping.
+    pub fn mapping(&self, id: &str) -> Value {
+        self.kubectl().get(&format!("configmap nameserver-{id}"))["data"].take()
+    }
+
+    /// Waits until one of a workspace's Deployments runs only `image`.
+    #[track_caller]
+    pub fn await_image(&self, id: &str, image: &str) {
+        let pods = || self.kubectl().items(&format!("pods -l workspacedns.dev/workspace={id}"));
+        let images = || {
+            pods()
+                .iter()
+                .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+                .map(|pod| text(&pod["spec"]["containers"][0]["image"]))
+                .collect::<Vec<_>>()
+        };
+        becomes(vec![image.to_owned()], images);
+    }
+
+    /// The leading manager's pod.
+    pub fn leader(&self) -> String {
+        until(|| text(&self.kubectl().get("lease dns-manager")["spec"]["holderIdentity"]), |holder| !holder.is_empty())
+    }
+
+    /// What a pod in the release's namespace serves at `/metrics`.
+    #[track_caller]
+    pub fn metrics(&self, pod: &str) -> String {
+        host().ok(&format!("get --raw /api/v1/namespaces/{}/pods/{pod}:8080/proxy/metrics", self.home))
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.kubectl().run("get wsdns,pods -o wide").out);
+            eprintln!("{}", self.kubectl().run("logs -l app.kubernetes.io/part-of=workspace-dns --tail=15").out);
+        }
+        host().run(&format!("delete namespaces -l {SELECTOR}={} --wait=false", self.home));
+    }
+}
+
+/// An object's condition, or null.
+pub fn condition(object: &Value, kind: &str) -> Value {
+    object["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|condition| condition["type"] == kind)
+        .cloned()
+        .unwrap_or_default()
+}
+
+/// A Service's first address.
+#[track_caller]
+pub fn address_of(namespace: &str, service: &str) -> String {
+    within(namespace).ok(&format!("get service {service} -o jsonpath={{.spec.clusterIP}}"))
+}
+
+/// One series' value in a metrics page, or 0.
+pub fn metric(page: &str, series: &str) -> f64 {
+    page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()).unwrap_or(0.0)
+}

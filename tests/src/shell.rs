@@ -1,0 +1,103 @@
+//! Running programs, and waiting for conditions.
+
+use std::{
+    fmt::Debug,
+    io::Write,
+    path::PathBuf,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+/// How long any condition may take. Generous, because a loaded CI machine is slow.
+pub const PATIENCE: Duration = Duration::from_secs(150);
+
+/// What a program did.
+#[derive(Debug)]
+pub struct Ran {
+    /// Its exit code.
+    pub code: i32,
+    /// Its standard output.
+    pub out: String,
+    /// Its standard error.
+    pub err: String,
+}
+
+impl Ran {
+    /// Its trimmed output. It must have succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.code == 0, "exit code {}: {}{}", self.code, self.err, self.out);
+        self.out.trim().to_owned()
+    }
+
+    /// Asserts that it failed, and said `cause`.
+    #[track_caller]
+    pub fn refused(self, cause: &str) {
+        assert!(
+            self.code != 0 && (self.err.contains(cause) || self.out.contains(cause)),
+            "expected {cause:?}: {self:?}"
+        );
+    }
+}
+
+/// Runs a program with `input` on its standard input.
+pub fn run<'a>(words: impl IntoIterator<Item = &'a str>, input: &str) -> Ran {
+    let mut words = words.into_iter();
+    let program = words.next().unwrap();
+    let child = Command::new(program)
+        .args(words)
+        .current_dir(repository())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
+    let mut child = child.unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
+    let mut stdin = child.stdin.take().unwrap();
+    let output = std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input.as_bytes()));
+        child.wait_with_output().unwrap()
+    });
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ran { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+}
+
+/// Runs a command line that is split at spaces, with no shell.
+pub fn sh(line: &str) -> Ran {
+    run(line.split_whitespace(), "")
+}
+
+/// The checkout's root, which is also where programs run.
+pub fn repository() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// A variable that the launcher sets.
+pub fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run this through `make test` or `make bench`"))
+}
+
+/// Runs `tests/cluster/cluster`.
+pub fn cluster(line: &str) -> String {
+    sh(&format!("tests/cluster/cluster {line}")).ok()
+}
+
+/// Waits until `observe` gives something that `good` accepts, and returns it. On giving up, shows the last.
+#[track_caller]
+pub fn until<T: Debug>(mut observe: impl FnMut() -> T, good: impl Fn(&T) -> bool) -> T {
+    let start = Instant::now();
+    loop {
+        let seen = observe();
+        if good(&seen) {
+            return seen;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting; last saw {seen:?}");
+        // Each look may start a process, so look less often as the wait goes on.
+        std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(100), Duration::from_secs(1)));
+    }
+}
+
+/// Waits until `observe` gives `expected`.
+#[track_caller]
+pub fn becomes<T: Debug + PartialEq<E>, E>(expected: E, observe: impl FnMut() -> T) {
+    until(observe, |seen| *seen == expected);
+}
