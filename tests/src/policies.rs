@@ -54,7 +54,7 @@ impl Reach {
 fn is(peer: &str, end: &str) -> bool {
     let Ok(address) = end.parse::<IpAddr>() else { return peer.split('[').next() == Some(end) };
     let holds = |range: &str| {
-        Some((range.split_once('-')?.0.parse().ok()?..=range.split_once('-')?.1.parse().ok()?).contains(&address))
+        Some((range.split_once('-')?.0.parse::<IpAddr>().ok()?..=range.split_once('-')?.1.parse::<IpAddr>().ok()?).contains(&address))
     };
     peer.split(',').any(|range| holds(range.trim()) == Some(true))
 }
@@ -63,7 +63,7 @@ fn is(peer: &str, end: &str) -> bool {
 fn carries(what: &str, protocol: &str, port: u16) -> bool {
     let in_range = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        (first.parse().unwrap()..=last.parse().unwrap()).contains(&port)
+        (first.parse::<u16>().unwrap()..=last.parse().unwrap()).contains(&port)
     };
     let listed = what.split('{').skip(1).any(|set| {
         let set = set.split('}').next().unwrap();
