@@ -85,16 +85,12 @@ spec:
                 additionalProperties:
                   items:
                     maxLength: 64
+                    pattern: >-
+                      ^(((25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?|([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*|\[([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*\](:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?)$
                     type: string
                   maxItems: 8
                   minItems: 1
                   type: array
-                  x-kubernetes-validations:
-                  - message: each server must be IP, IPV4:PORT or [IPV6]:PORT
-                    rule: >-
-                      self.all(server, isIP(server) || (isURL('dns://' + server) && isIP(url('dns://'
-                      + server).getHostname()) && server.matches(':[1-9][0-9]{0,4}$') &&
-                      int(url('dns://' + server).getPort()) < 65536))
                 description: Zones whose questions go to servers of their own, each given as IP or IP:PORT.
                 maxProperties: 32
                 type: object

@@ -127,8 +127,11 @@ fn shares_schema(_: &mut SchemaGenerator) -> Schema {
 }
 
 fn stub_zones_schema(_: &mut SchemaGenerator) -> Schema {
-    let address = "isIP(server) || (isURL('dns://' + server) && isIP(url('dns://' + server).getHostname()) \
-        && server.matches(':[1-9][0-9]{0,4}$') && int(url('dns://' + server).getPort()) < 65536)";
+    // A pattern, because CEL's IP and URL functions exceed the API server's cost budget. The manager checks the rest.
+    let octet = "(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])";
+    let port = "(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?";
+    let v6 = "([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*";
+    let address = format!(r"^(({octet}[.]){{3}}{octet}{port}|{v6}|\[{v6}\]{port})$");
     json_schema!({
         "type": "object",
         "maxProperties": 32,
@@ -136,8 +139,7 @@ fn stub_zones_schema(_: &mut SchemaGenerator) -> Schema {
             "type": "array",
             "minItems": 1,
             "maxItems": 8,
-            "items": {"type": "string", "maxLength": 64},
-            "x-kubernetes-validations": [{"rule": format!("self.all(server, {address})"), "message": "each server must be IP, IPV4:PORT or [IPV6]:PORT"}],
+            "items": {"type": "string", "maxLength": 64, "pattern": address},
         },
         "x-kubernetes-validations": [
             {"rule": format!("self.all(key, key.size() <= 128 && key.matches('{ZONE}'))"), "message": "each key must be a DNS zone of at most 128 characters"},
