@@ -32,6 +32,10 @@ mod retire;
 mod selector;
 mod settings;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/integrating.md")]
+struct Manual;
+
 #[doc(hidden)]
 pub use cli::main;
 pub use gate::{Gate, Shut};

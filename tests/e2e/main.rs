@@ -1,4 +1,11 @@
 //! End-to-end tests: the shipped chart on a real cluster, with the manager as a pod under its own RBAC.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests")]
 
+mod admission;
+mod alone;
+mod cleanup;
+mod diagnosis;
+mod differential;
 mod main_job;
+mod repair;
+mod upgrade;

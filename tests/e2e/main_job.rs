@@ -88,8 +88,8 @@ fn a_workspaces_settings_take_effect_and_bad_ones_are_refused_by_field() {
         (json!({"shares": {"a_b": "c"}}), "spec.shares"),
         (json!({"shares": {"a.b": "c"}}), "spec.shares"),
         (json!({"shares": {"a": "b c"}}), "spec.shares.a"),
-        (json!({"stubZones": {"corp": ["dns.example"]}}), "spec.stubZones[corp]"),
-        (json!({"stubZones": {"corp": ["192.0.2.1:70000"]}}), "spec.stubZones[corp]"),
+        (json!({"stubZones": {"corp": ["dns.example"]}}), "spec.stubZones.corp[0]"),
+        (json!({"stubZones": {"corp": ["192.0.2.1:70000"]}}), "spec.stubZones.corp[0]"),
         (json!({"stubZones": {"a b": ["192.0.2.1"]}}), "spec.stubZones"),
     ] {
         host().try_apply(object("WorkspaceDNS", &release.home, "bad", json!({"spec": spec}))).refused(field);

@@ -1,0 +1,51 @@
+IMAGE ?= localhost/workspace-dns:$(shell sed -n 's/^appVersion: //p' manifests/chart/Chart.yaml)
+FUZZ_SECONDS ?= 600
+CLUSTER := tests/cluster/cluster
+# Tests and benchmarks get a cluster of their own, and leave a demo's alone.
+SCRATCH_CLUSTER := WORKSPACE_DNS_CLUSTER=$${TMPDIR:-/tmp}/workspace-dns-scratch-$$$$ $(CLUSTER)
+
+.PHONY: help demo demo-down test lint unit e2e bench fuzz audit image chart manifests
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+demo: ## Start a local cluster and show two workspaces on it (needs root)
+	@scripts/demo
+
+demo-down: ## Remove the demo's cluster
+	$(CLUSTER) down
+
+test: lint unit e2e ## Run the lints, the unit tests and the end-to-end tests (needs root)
+
+lint: ## Run rustfmt, clippy, shellcheck and helm lint, and check the generated manifests
+	cargo fmt --all --check
+	cargo check --locked --workspace
+	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
+	PATH="$$(scripts/tools lint):$$PATH" && \
+		shellcheck -x .ci/run scripts/* tests/run tests/cluster/cluster tests/cluster/*.sh && helm lint --strict --quiet manifests/chart
+	scripts/manifests --check
+
+unit: ## Run the tests that need neither root nor a cluster
+	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-6} cargo test --locked --workspace
+
+e2e: ## Run the end-to-end tests on a new cluster (needs root)
+	$(SCRATCH_CLUSTER) with tests/run
+
+bench: ## Measure on a new cluster; PARTS picks from server, pods and fleet (needs root)
+	$(SCRATCH_CLUSTER) with tests/run --bench $(PARTS)
+
+fuzz: ## Fuzz the packet path (needs nightly Rust and cargo-fuzz)
+	cd dns-server && cargo +nightly fuzz run packet --sanitizer none -- -dict=fuzz/packet.dict -max_total_time=$(FUZZ_SECONDS)
+
+audit: ## Check the dependencies' advisories, licences and sources (needs cargo-deny)
+	cargo deny check
+
+image: ## Build target/workspace-dns.tar, an OCI image named IMAGE, without Docker
+	scripts/image $(IMAGE) target/workspace-dns.tar
+
+chart: ## Package the chart into target/, with IMAGE as its default
+	scripts/chart $(IMAGE) target
+
+manifests: ## Generate the CRD and manifests/install.yaml
+	scripts/manifests

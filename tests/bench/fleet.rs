@@ -1,0 +1,150 @@
+//! A large fleet on the real API server, with the node's parts stopped.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, GroupVersionKind, PostParams},
+};
+use workspace_dns_tests::*;
+
+use crate::{heading, process::Process, row};
+
+/// The manager's default.
+const CONCURRENCY: usize = 16;
+const KINDS: &str = "wsdns,service,configmap,serviceaccount,role,rolebinding,networkpolicy,deployment";
+
+/// A plain API client.
+pub(crate) struct Client(tokio::runtime::Runtime, kube::Client);
+
+impl Client {
+    pub(crate) fn connect() -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let client = runtime.block_on(kube::Client::try_default()).unwrap();
+        Self(runtime, client)
+    }
+
+    /// Creates each group's objects in order, several groups at a time.
+    pub(crate) fn create(&self, groups: Vec<Vec<Value>>) {
+        self.0.block_on(stream::iter(groups).for_each_concurrent(CONCURRENCY, async |group| {
+            for object in group {
+                let object: DynamicObject = serde_json::from_value(object).unwrap();
+                let resource =
+                    ApiResource::from_gvk(&GroupVersionKind::try_from(object.types.as_ref().unwrap()).unwrap());
+                let api = match &object.metadata.namespace {
+                    Some(namespace) => Api::<DynamicObject>::namespaced_with(self.1.clone(), namespace, &resource),
+                    None => Api::all_with(self.1.clone(), &resource),
+                };
+                api.create(&PostParams::default(), &object).await.unwrap();
+            }
+        }));
+    }
+}
+
+struct Manager(Process);
+
+impl Manager {
+    /// Returns once it leads and has gone over `workspaces`, with when it began to lead.
+    fn start(home: &str, workspaces: usize) -> (Self, Instant) {
+        let flags = format!(
+            "-n {home} --image none --pod-name bench --namespace-selector fleet={home} --http-listen 127.0.0.1:5480"
+        );
+        let start = Instant::now();
+        let manager = Self(Process::start(&format!("{}/dns-manager run {flags}", setting("PROGRAMS"))));
+        while manager.metric("reconcile_duration_seconds_count") < workspaces as f64
+            || manager.metric(r#"workspaces{state="not_ready"}"#) < workspaces as f64
+            || manager.metric(r#"rollout_workspaces{state="current"}"#) < workspaces as f64
+        {
+            assert!(start.elapsed() < Duration::from_secs(900), "the manager never finished");
+            std::thread::sleep((start.elapsed() / 40).max(Duration::from_millis(100)));
+        }
+        (manager, start)
+    }
+
+    fn metric(&self, series: &str) -> f64 {
+        metric(&sh("busybox wget -qO- http://127.0.0.1:5480/metrics").out, &format!("workspacedns_manager_{series}"))
+    }
+}
+
+/// The API server's own count of writes to the kinds that a manager writes.
+fn api_writes() -> f64 {
+    let ours = [
+        "workspacednses",
+        "services",
+        "configmaps",
+        "serviceaccounts",
+        "roles",
+        "rolebindings",
+        "networkpolicies",
+        "deployments",
+        "events",
+    ];
+    let page = host().ok("get --raw /metrics");
+    let requests = page.lines().filter(|line| {
+        line.starts_with("apiserver_request_total{")
+            && ours.iter().any(|kind| line.contains(&format!("resource=\"{kind}\"")))
+    });
+    let writes =
+        requests.filter(|line| !["GET", "LIST", "WATCH"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\""))));
+    writes.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
+/// Creates the namespaces, then times a manager from its start until every object and status is in place.
+fn build(client: &Client, workspaces: usize) -> (Manager, f64) {
+    let home = format!("fleet-{workspaces}");
+    let member = |n: usize| {
+        let labels = json!({"fleet": home, "workspacedns.dev/workspace": format!("w{}", n / 3), "workspacedns.dev/namespace": format!("n{}", n % 3)});
+        vec![object("Namespace", "", &format!("{home}-{n}"), json!({"metadata": {"labels": labels}}))]
+    };
+    client.create((0..workspaces * 3).map(member).chain([vec![object("Namespace", "", &home, json!({}))]]).collect());
+    let (manager, start) = Manager::start(&home, workspaces);
+    (manager, start.elapsed().as_secs_f64())
+}
+
+/// Times a plain client that creates copies of a fleet's objects.
+fn copy(client: &Client, workspaces: usize) -> f64 {
+    let (home, copy) = (format!("fleet-{workspaces}"), format!("copy-{workspaces}"));
+    let mut groups = std::collections::BTreeMap::<String, Vec<Value>>::new();
+    for mut object in within(&home).items(KINDS) {
+        let meta = object["metadata"].take();
+        object["metadata"] = json!({"namespace": copy, "name": meta["name"], "labels": meta["labels"], "annotations": meta["annotations"]});
+        object.as_object_mut().unwrap().remove("status");
+        object["spec"]
+            .as_object_mut()
+            .into_iter()
+            .for_each(|spec| spec.retain(|field, _| !field.starts_with("clusterIP")));
+        object.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        groups.entry(text(&meta["name"]).replace("nameserver-", "")).or_default().push(object);
+    }
+    client.create(vec![vec![object("Namespace", "", &copy, json!({}))]]);
+    let start = Instant::now();
+    client.create(groups.into_values().collect());
+    start.elapsed().as_secs_f64()
+}
+
+pub(crate) fn run() {
+    // The controllers go too. They would spend both cores on pods that can never run, for us and the plain client alike.
+    ["kubelet", "kube-proxy", "kube-scheduler", "kube-controller-manager", "coredns"]
+        .into_iter()
+        .for_each(|part| drop(cluster(&format!("stop {part}"))));
+    install_crd();
+    let client = Client::connect();
+    let small = build(&client, 100).1;
+    let (manager, large) = build(&client, 1000);
+    let (before, peak) = (api_writes(), manager.0.mebibytes("VmHWM"));
+    // Past the time at which every watch is renewed.
+    std::thread::sleep(Duration::from_secs(35));
+    let at_rest = api_writes();
+    drop(manager);
+    let (restarted, _) = Manager::start("fleet-1000", 1000);
+    let (after, restarted_peak) = (api_writes(), restarted.0.mebibytes("VmHWM"));
+    drop(restarted);
+    let plain = copy(&client, 1000);
+
+    heading("1,000 workspaces of 3 namespaces");
+    row("All objects in place", format!("{large:.1} s, {:.2} of a plain client ({plain:.1} s)", large / plain));
+    row("Against 100 workspaces", format!("{:.1} times {small:.1} s", large / small));
+    row("Writes in 35 s at rest, and on a restart", format!("{} and {}", at_rest - before, after - at_rest));
+    row("The manager's peak RSS, building and after a restart", format!("{peak:.0} and {restarted_peak:.0} MiB"));
+}

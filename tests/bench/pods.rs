@@ -1,0 +1,81 @@
+//! With real pods: how soon a workspace and a namespace work, and what an upgrade loses.
+
+use std::{
+    net::UdpSocket,
+    time::{Duration, Instant},
+};
+
+use hickory_proto::{
+    op::{Message, Query},
+    rr::{Name, RecordType},
+};
+use workspace_dns_tests::*;
+
+use crate::{fleet::Client, heading, median, process::dnsperf, row};
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
+fn await_answer(server: &str, name: &str) {
+    let query =
+        Message::query().add_query(Query::query(Name::from_ascii(name).unwrap(), RecordType::A)).to_vec().unwrap();
+    let (socket, mut reply, start) = (UdpSocket::bind("0.0.0.0:0").unwrap(), [0; 512], Instant::now());
+    socket.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    socket.connect((server, 53)).unwrap();
+    while socket.send(&query).and_then(|_| socket.recv(&mut reply)).is_err() || reply[7] == 0 {
+        assert!(start.elapsed() < PATIENCE, "{name} never resolved");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+pub(crate) fn run() {
+    let release = Release::install("bench", json!({}));
+    let address = release.await_gate("a", &release.join("a", "shop"));
+    heading("With real pods");
+
+    let client = Client::connect();
+    let joins = (0..15).map(|n| {
+        let [namespace, _] = release.member("a", &format!("n{n}"));
+        // A pod record resolves as soon as the namespace is mapped, with no Service to wait for.
+        seconds(|| {
+            client.create(vec![vec![namespace]]);
+            await_answer(&address, &format!("10-0-0-1.n{n}.pod.cluster.local."));
+        })
+    });
+    row("New namespace to resolving, median of 15", format!("{:.0} ms", median(joins) * 1e3));
+
+    let spec = release.kubectl().get("deployment nameserver-a")["spec"]["template"]["spec"].take();
+    let (gates, plain): (Vec<_>, Vec<_>) = (0..7)
+        .map(|n| {
+            let (workspace, name) = (format!("w{n}"), format!("plain-{n}"));
+            let gate = seconds(|| drop(release.await_gate(&workspace, &release.join(&workspace, "shop"))));
+            let plain = seconds(|| {
+                host().apply(workload("Deployment", &release.home, &name, spec.clone()));
+                release.kubectl().ok(&format!("rollout status deployment/{name}"));
+            });
+            (gate, plain)
+        })
+        .unzip();
+    let (gate, plain) = (median(gates), median(plain));
+    row(
+        "New workspace to open gate, median of 7",
+        format!("{gate:.2} s, {:.2} of the same Deployment by kubectl ({plain:.2} s)", gate / plain),
+    );
+
+    // Long enough for the rollout, and for the old pod's lame-duck period to end under load.
+    let load = std::thread::spawn(move || {
+        dnsperf("kubernetes.default.svc.cluster.local A\n", &format!("-s {address} -l 50 -Q 2000 -c 20 -q 500 -t 2"))
+    });
+    let old = release.kubectl().ok("get pods -l app=nameserver-a -o name");
+    release.upgrade(json!({"nameserver": {"image": image("-next")}}));
+    release.kubectl().ok(&format!("wait --for=delete {old} --timeout=150s"));
+    assert!(!load.is_finished(), "the upgrade outlasted the load");
+    let load = load.join().unwrap();
+    row("Lookups lost in an upgrade, without retries", format!("{} of {}", load.lost, load.lost + load.answered));
+    let home = release.home.clone();
+    drop(release);
+    host().run(&format!("wait --for=delete namespace/{home} --timeout=150s"));
+}

@@ -1,0 +1,111 @@
+//! `explain` and `doctor` name the right cause.
+
+use workspace_dns_tests::*;
+
+/// The exit code, and the causes of the findings that are errors.
+pub(crate) fn errors(ran: &Ran) -> (i32, Vec<String>) {
+    let report: Value = serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{ran:?}"));
+    let findings = report["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] == "error");
+    (
+        ran.code,
+        findings
+            .inspect(|finding| assert!(finding["remedy"].is_string(), "{finding}"))
+            .map(|finding| text(&finding["cause"]))
+            .collect(),
+    )
+}
+
+#[track_caller]
+fn names(release: &Release, command: &str, cause: &str) {
+    until(
+        || errors(&release.manager(&format!("{command} -o json"))),
+        |(code, causes)| *code == 1 && causes.iter().any(|found| found == cause),
+    );
+}
+
+#[test]
+fn explain_follows_a_lookup_and_doctor_finds_what_cuts_pods_off() {
+    let release = Release::prepare("explain");
+    let before = release.manager("doctor").ok();
+    assert!(
+        before.contains("NotInstalled")
+            && before.contains("cluster domain is cluster.local")
+            && !before.contains('\u{1b}'),
+        "{before}"
+    );
+    host().apply(json!(release.namespace("a-shop", json!({}))));
+    let shop = Client::start(&release.host_name("a-shop"), "early").namespace;
+    release.upgrade(json!({}));
+    release.join("a", "shop");
+    release.await_gate("a", &shop);
+    let mut web = pod(&shop, "web", "");
+    web["metadata"]["labels"] = json!({"app": "web"});
+    host().apply(json!([service(&shop, "web"), service(&shop, "idle"), web]));
+
+    let explained = until(|| release.manager("explain a web.shop"), |ran| ran.code == 0).out;
+    for line in [
+        format!("shop: {shop} (from member namespace {shop})"),
+        format!("host name  web.{shop}.svc.cluster.local."),
+        address_of(&shop, "web"),
+    ] {
+        assert!(explained.contains(&line), "{explained}");
+    }
+    assert!(release.manager("explain a kubernetes.default").ok().contains("from the fleet's shares"));
+    assert!(release.manager("explain a www.example.com").ok().contains("192.0.2.80"));
+    for (name, cause) in [
+        ("db.data", "UnmappedNamespace"),
+        ("nope", "MissingService"),
+        ("idle.shop", "NoReadyEndpoints"),
+        ("web MX", "NoSuchType"),
+        ("nope.example.com", "NoSuchName"),
+    ] {
+        assert_eq!(
+            errors(&release.manager(&format!("explain a {name} -o json"))),
+            (1, vec![cause.to_owned()]),
+            "{name}"
+        );
+    }
+    names(&release, "explain nobody web", "NoWorkspace");
+
+    assert_eq!(errors(&release.manager("doctor -o json")), (1, vec!["PodWithoutNameserver".to_owned()]));
+    within(&shop).ok("delete pod early");
+    assert!(release.manager("doctor").ok().contains("gets its DNS settings"));
+    let mut stale = pod(&shop, "stale", "");
+    (stale["spec"]["dnsPolicy"], stale["spec"]["dnsConfig"]) = (
+        json!("None"),
+        json!({"nameservers": ["10.96.0.9"], "searches": ["shop.svc.cluster.local", "svc.cluster.local"]}),
+    );
+    let port_53 = json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"], "egress": [{"ports": [{"protocol": "UDP", "port": 53}]}]}});
+    host().apply(json!([stale, object("NetworkPolicy", &shop, "only-53", port_53)]));
+    assert_eq!(errors(&release.manager("doctor -o json")).1, ["PodWithStaleNameserver", "PolicyBlocksDNS"]);
+
+    // With the manager down, nobody restores a deleted ConfigMap, and the pod keeps the mapping that it had.
+    release.upgrade(json!({"manager": {"replicas": 0}}));
+    becomes(0, || release.kubectl().items("pods -l app.kubernetes.io/name=dns-manager").len());
+    release.kubectl().ok("delete configmap nameserver-a");
+    host().ok(&format!("delete clusterrolebinding workspace-dns-{}", release.home));
+    names(&release, "explain a web", "MappingDiffers");
+    ["ManagerDown", "MissingRights", "WebhookUnreachable"]
+        .into_iter()
+        .for_each(|cause| names(&release, "doctor", cause));
+    assert_eq!(Client::running(&shop, "web").resolve("web"), address_of(&shop, "web"));
+}
+
+#[test]
+fn a_wrong_host_zone_and_an_unreachable_upstream_are_named() {
+    let release = Release::install("doctor", json!({"hostZone": "wrong.local", "manager": {"replicas": 1}}));
+    let shop = release.join("a", "shop");
+    release.await_gate("a", &shop);
+    names(&release, "doctor", "WrongHostZone");
+    names(&release, "explain a kubernetes.default", "WrongHostZone");
+
+    // The node's own address, on a port where nothing listens.
+    release.upgrade(json!({"hostZone": "cluster.local", "nameserver": {"upstreams": ["10.200.0.1:9"]}}));
+    becomes(2, || release.kubectl().items("pods -l app=nameserver-a").len());
+    release.join("b", "shop");
+    names(&release, "explain b web", "UpstreamUnreachable");
+    names(&release, "doctor", "UpstreamUnreachable");
+
+    let unreachable = release.manager("doctor --kubeconfig /no/such/file");
+    assert_eq!((unreachable.code, unreachable.err.lines().count()), (2, 1), "{unreachable:?}");
+}
