@@ -123,8 +123,9 @@ start() {
     workspace-coredns-[12]) program=coredns args=(-conf "$DIR/workspace-$n.Corefile") ;;
     *) fail "no part named $1" ;;
   esac
+  # Fewer garbage collections leave more of a small machine to the tests.
   # shellcheck disable=SC2016  # The node's shell expands these.
-  on_node setsid -f sh -c 'echo $$ >"$0"; exec "$@"' "$DIR/$1.pid" "$program" "${args[@]}" </dev/null >>"$DIR/log/$1.log" 2>&1
+  GOGC=250 on_node setsid -f sh -c 'echo $$ >"$0"; exec "$@"' "$DIR/$1.pid" "$program" "${args[@]}" </dev/null >>"$DIR/log/$1.log" 2>&1
 }
 
 stop() {

@@ -88,7 +88,7 @@ fn explain_follows_a_lookup_and_doctor_finds_what_cuts_pods_off() {
     ["ManagerDown", "MissingRights", "WebhookUnreachable"]
         .into_iter()
         .for_each(|cause| names(&release, "doctor", cause));
-    assert_eq!(Client::running(&shop, "web").resolve("web"), address_of(&shop, "web"));
+    assert_eq!(Client::running(&shop, "web").resolve("web.shop"), address_of(&shop, "web"));
 }
 
 #[test]

@@ -39,7 +39,8 @@ impl Manager {
         let mut kinds: Vec<_> =
             Kind::NAMESERVER.into_iter().rev().filter(|kind| snapshot.object(*kind).is_some()).collect();
         kinds.sort_by_key(|kind| *kind == Kind::ConfigMap);
-        if !kinds.is_empty() {
+        // With both of these gone, the address is too, and what remains has nothing to wait for.
+        if kinds.contains(&Kind::Service) || kinds.contains(&Kind::ConfigMap) {
             let waited = Duration::try_from(now.duration_since(since)).unwrap_or_default();
             if waited < self.settings.deletion_grace {
                 return Ok(Some(self.settings.deletion_grace - waited));

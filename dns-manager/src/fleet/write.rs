@@ -119,6 +119,8 @@ impl Manager {
         unless_gone(kind.api(&self.client, namespace).delete(name, &params).await)
             .map_err(|error| explain(error, kind, namespace, name))?;
         self.metrics.writes.inc();
+        // Watches of different kinds keep no order, and a half-seen clean-up would look like damage to repair.
+        self.index.lock().deleted(kind, &live.meta);
         info!(kind = kind.name(), namespace, name, "deleted");
         Ok(())
     }

@@ -21,7 +21,10 @@ use k8s_openapi::api::{
     core::v1::{Namespace, Node, Pod, Service},
     discovery::v1::EndpointSlice,
 };
-use kube::{api::DynamicObject, core::PartialObjectMeta};
+use kube::{
+    api::{DynamicObject, ObjectMeta},
+    core::PartialObjectMeta,
+};
 
 use self::{
     host::HostNetwork,
@@ -270,6 +273,10 @@ impl Index {
 
     pub(crate) fn wrote(&mut self, kind: Kind, object: DynamicObject) {
         self.owned.entry(kind).or_default().wrote(object);
+    }
+
+    pub(crate) fn deleted(&mut self, kind: Kind, meta: &ObjectMeta) {
+        self.owned.entry(kind).or_default().deleted(meta);
     }
 
     pub(crate) fn namespace(&self, name: &str) -> Option<&NamespaceRow> {

@@ -70,6 +70,14 @@ impl OwnedTable {
             self.table.set(watch::key(&object), Some(row(object, None, true)));
         }
     }
+
+    /// Takes in our own deletion, unless the watch has since shown another object of that name.
+    pub(crate) fn deleted(&mut self, meta: &ObjectMeta) {
+        let (namespace, name) = (meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default());
+        if self.table.get(&namespace, &name).is_some_and(|known| known.live.meta.uid == meta.uid) {
+            self.table.set((namespace, name), None);
+        }
+    }
 }
 
 fn row(object: DynamicObject, known: Option<&Owned>, ahead: bool) -> Owned {

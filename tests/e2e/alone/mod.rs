@@ -3,3 +3,4 @@
 mod isolation;
 mod manual;
 mod outage;
+mod size;
