@@ -1,0 +1,49 @@
+//! What the syncer shows over HTTP.
+
+use daemon::{http::Observed, metrics::register};
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+
+use crate::{kind::Kind, sync::Syncer};
+
+type Labelled = Family<[(&'static str, &'static str); 2], Counter>;
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    syncs: Labelled,
+    host_writes: Labelled,
+    gate_open: Gauge,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let mut registry = Registry::with_prefix("spec_syncer");
+        Self {
+            syncs: register(&mut registry, "syncs", "Passes over one object", Labelled::default()),
+            host_writes: register(&mut registry, "host_writes", "Writes that the host accepted", Labelled::default()),
+            gate_open: register(&mut registry, "gate_open", "Whether new Pods may go to the host", Gauge::default()),
+            registry,
+        }
+    }
+
+    pub(crate) fn synced(&self, kind: Kind, result: &'static str) {
+        self.syncs.get_or_create(&[("kind", kind.name()), ("result", result)]).inc();
+    }
+
+    pub(crate) fn wrote(&self, kind: Kind, verb: &'static str) {
+        self.host_writes.get_or_create(&[("kind", kind.name()), ("verb", verb)]).inc();
+    }
+}
+
+impl Observed for Syncer {
+    fn ready(&self) -> Result<(), &'static str> {
+        self.watches.are_listed().then_some(()).ok_or("the workspace and the host have not both been listed yet")
+    }
+
+    fn metrics(&self) -> &Registry {
+        self.metrics.gate_open.set(self.gate.check(&self.target.host_namespace).is_ok().into());
+        &self.metrics.registry
+    }
+}

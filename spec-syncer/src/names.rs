@@ -1,0 +1,99 @@
+//! What a workspace's names and label keys become on the host, and the marks by which a copy is known.
+
+use dns_manager::WorkspaceId;
+use kube::api::ObjectMeta;
+use sha2::{Digest, Sha256};
+
+use crate::kind::{Key, Kind};
+
+/// Label and annotation on every copy: the workspace's ID. The annotation outlasts the loss of the label.
+pub(crate) const SYNCED_FROM: &str = "workspacedns.dev/synced-from";
+/// Annotations on every copy: its source.
+pub(crate) const SOURCE_NAMESPACE: &str = "workspacedns.dev/source-namespace";
+pub(crate) const SOURCE_NAME: &str = "workspacedns.dev/source-name";
+pub(crate) const SOURCE_UID: &str = "workspacedns.dev/source-uid";
+/// Annotation on a host Pod: its service account in the workspace, for the downward API.
+pub(crate) const SOURCE_ACCOUNT: &str = "workspacedns.dev/source-service-account";
+/// Annotation on every copy: the label keys that we wrote, so that the host's own labels survive an update.
+pub(crate) const LABEL_KEYS: &str = "workspacedns.dev/label-keys";
+/// Annotations on a host Pod: hashes of what we asked for, since the host's admission may have changed it.
+pub(crate) const IMAGES: &str = "workspacedns.dev/images";
+pub(crate) const AFFINITY: &str = "workspacedns.dev/affinity";
+/// Holds a workspace Pod until its copy is gone.
+pub(crate) const FINALIZER: &str = "workspacedns.dev/host-copy";
+
+const DOMAIN: &str = "workspacedns.dev";
+const LONGEST_LABEL: usize = 63;
+const HASH_BYTES: usize = 10;
+
+/// The name of a copy. It is a DNS label, so it suits every kind.
+pub(crate) fn host_name(namespace: &str, name: &str) -> String {
+    hashed(&format!("{name}-{namespace}"), &format!("{namespace}/{name}"))
+}
+
+/// The key of a pod's own label. One in our domain is moved aside, so it forges nothing and still selects.
+pub(crate) fn pod_label(key: &str) -> String {
+    let ours = key.split_once('/').is_some_and(|(prefix, _)| prefix.ends_with(DOMAIN));
+    if ours { moved("label", key) } else { key.to_owned() }
+}
+
+/// The key under which a pod carries a label of its namespace.
+pub(crate) fn namespace_label(key: &str) -> String {
+    moved("namespace", key)
+}
+
+/// The key of a pod's own annotation, where none of the host's controllers will act on it.
+pub(crate) fn pod_annotation(key: &str) -> String {
+    moved("annotation", key)
+}
+
+/// Whose copy a host object is. `None` if this workspace's syncer did not create it.
+pub(crate) fn source_of(kind: Kind, copy: &ObjectMeta, workspace: &WorkspaceId) -> Option<Key> {
+    let annotations = copy.annotations.as_ref()?;
+    let (namespace, name) = (annotations.get(SOURCE_NAMESPACE)?.clone(), annotations.get(SOURCE_NAME)?.clone());
+    let ours = annotations.get(SYNCED_FROM)? == workspace.as_str() && copy.name == Some(host_name(&namespace, &name));
+    ours.then_some(Key { kind, namespace, name })
+}
+
+/// Some text as a DNS label of at most `longest` characters.
+pub(crate) fn dns_label(text: &str, longest: usize) -> String {
+    let legal = text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
+    legal.take(longest).collect::<String>().trim_matches('-').to_owned()
+}
+
+pub(crate) fn hash(text: &str) -> String {
+    Sha256::digest(text).iter().take(HASH_BYTES).map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn moved(group: &str, key: &str) -> String {
+    format!("{group}.{DOMAIN}/{}", hashed(key, key))
+}
+
+/// The stem is only for people. The hash keeps names apart.
+fn hashed(stem: &str, identity: &str) -> String {
+    let stem = dns_label(stem, LONGEST_LABEL - 2 * HASH_BYTES - 1);
+    format!("{}-{}", if stem.is_empty() { "x" } else { &stem }, hash(identity))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn host_names_never_change_because_running_copies_are_found_by_them() {
+        assert_eq!(host_name("data", "db-0"), "db-0-data-9c336f0e8d2276d065d5");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn names_that_read_alike_get_different_dns_labels(a in "[a-z]{1,63}", b in "[a-z]{1,9}", c in "\\PC{0,253}") {
+            let name = host_name(&a, &format!("{c}-{b}"));
+            prop_assert_ne!(&name, &host_name(&format!("{b}-{a}"), &c));
+            prop_assert_eq!(&dns_label(&name, 63), &name);
+        }
+    }
+}

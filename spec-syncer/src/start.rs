@@ -1,0 +1,84 @@
+//! Connects to both API servers, and runs the parts until a signal comes.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use daemon::{connections, http, process::Signals, watch};
+use dns_manager::{Gate, WorkspaceId};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use tracing::info;
+
+use crate::{Options, host_namespace, metrics::Metrics, sync::Syncer, translate::Target, watches::Watches};
+
+const DEFAULT_NAMESPACE: &str = "workspace-dns";
+/// How many objects are synced at a time.
+const CONCURRENCY: usize = 8;
+
+/// Syncs until SIGTERM or SIGINT.
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    options.log.init();
+    let mut signals = Signals::catch()?;
+    tokio::select! {
+        result = serve(options) => result,
+        stop = signals.next() => {
+            info!(?stop, "shutting down");
+            Ok(())
+        }
+    }
+}
+
+async fn serve(options: Options) -> anyhow::Result<()> {
+    let own_namespace = Config::incluster().ok().map(|config| config.default_namespace);
+    let target = Target {
+        workspace: WorkspaceId::of(&options.workspace),
+        host_namespace: options.host_namespace.clone(),
+        sync_target_namespace: options.namespace.clone().or(own_namespace).unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
+        nameserver_port: options.nameserver_port,
+    };
+    ensure!(
+        target.host_namespace != target.sync_target_namespace,
+        "--host-namespace must not be the sync-target namespace, where a tenant's pod could pass for a nameserver"
+    );
+    let workspace = connect_to_workspace(&options)
+        .await
+        .with_context(|| format!("cannot use --workspace-kubeconfig {}", options.workspace_kubeconfig.display()))?;
+    let host = connect_to_host(&options).await.context("cannot use the host's kubeconfig; give --kubeconfig")?;
+    host_namespace::check(&host, &target.host_namespace).await?;
+    let listener = connections::listen(options.http_listen)
+        .with_context(|| format!("cannot listen on {}", options.http_listen))?;
+
+    info!(workspace = options.workspace, host_namespace = target.host_namespace, "starting");
+    let gate = Gate::watch(host.clone(), &target.sync_target_namespace, &target.workspace);
+    let syncer =
+        Arc::new(Syncer { target, workspace, host, gate, watches: Watches::default(), metrics: Metrics::new() });
+    let work = async {
+        syncer.watches.listed().await;
+        info!("both API servers are listed; syncing");
+        syncer.watches.queue.run(CONCURRENCY, async |key| syncer.sync(key).await).await
+    };
+    tokio::select! {
+        never = http::serve(listener, syncer.clone()) => match never {},
+        never = work => match never {},
+        () = syncer.watches.follow(&syncer.workspace, &syncer.host, syncer.gate.clone(), &syncer.target) => {
+            bail!("a watch ended")
+        }
+    }
+}
+
+async fn connect_to_workspace(options: &Options) -> anyhow::Result<Client> {
+    let kubeconfig = Kubeconfig::read_from(&options.workspace_kubeconfig)?;
+    Ok(watch::client(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)?)
+}
+
+async fn connect_to_host(options: &Options) -> anyhow::Result<Client> {
+    let kubeconfig = match (&options.kubeconfig, Kubeconfig::read(), Config::incluster()) {
+        (Some(path), ..) => Kubeconfig::read_from(path),
+        (None, Err(_), Ok(config)) if options.context.is_none() => return Ok(watch::client(config)?),
+        (None, default, _) => default,
+    };
+    let choice = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+    Ok(watch::client(Config::from_custom_kubeconfig(kubeconfig?, &choice).await?)?)
+}

@@ -1,0 +1,110 @@
+//! The status that goes back to the workspace.
+
+use kube::api::DynamicObject;
+use serde_json::{Map, Value, json};
+
+use crate::kind::Kind;
+
+/// The condition on a Pod that has had a copy. Unlike an annotation, it is not carried over into a clone of the Pod.
+pub(crate) const COPIED: &str = "workspacedns.dev/Copied";
+
+/// Not `qosClass`, which is immutable, nor `observedGeneration`, which counts the copy's changes.
+const POD_FIELDS: &[&str] = &[
+    "phase",
+    "reason",
+    "message",
+    "startTime",
+    "hostIP",
+    "hostIPs",
+    "podIP",
+    "podIPs",
+    "containerStatuses",
+    "initContainerStatuses",
+];
+const CLAIM_FIELDS: &[&str] =
+    &["phase", "accessModes", "capacity", "conditions", "allocatedResources", "allocatedResourceStatuses"];
+
+pub(crate) fn is_finished(pod: &DynamicObject) -> bool {
+    matches!(pod.data["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+}
+
+pub(crate) fn was_copied(pod: &DynamicObject) -> bool {
+    conditions(pod).any(|condition| condition["type"] == COPIED)
+}
+
+/// The status that the source should have, if it has another.
+pub(crate) fn reported(kind: Kind, source: &DynamicObject, copy: &DynamicObject) -> Option<Value> {
+    let fields = match kind {
+        // A final phase is final, even where the workspace's garbage collector set it.
+        Kind::Pod if is_finished(source) && !is_finished(copy) => return None,
+        Kind::Pod => POD_FIELDS,
+        Kind::Claim => CLAIM_FIELDS,
+        _ => return None,
+    };
+    let mut status = status_of(source);
+    for field in fields {
+        match copy.data["status"].get(field) {
+            Some(value) => status.insert((*field).into(), value.clone()),
+            None => status.remove(*field),
+        };
+    }
+    if kind == Kind::Pod {
+        let since = &copy.metadata.creation_timestamp;
+        let copied = json!({"type": COPIED, "status": "True", "lastProbeTime": null, "lastTransitionTime": since});
+        let mut all: Vec<_> = conditions(copy).cloned().chain([copied]).collect();
+        for condition in all.iter_mut().filter_map(Value::as_object_mut) {
+            condition.remove("observedGeneration");
+        }
+        status.insert("conditions".into(), all.into());
+    }
+    Some(Value::Object(status)).filter(|status| *status != source.data["status"])
+}
+
+/// The status of a Pod whose copy went before it had finished. A Job waits for a final phase.
+pub(crate) fn lost(pod: &DynamicObject) -> Value {
+    let mut status = status_of(pod);
+    let kept =
+        conditions(pod).filter(|condition| condition["type"] != "Ready" && condition["type"] != "ContainersReady");
+    status.insert("conditions".into(), kept.cloned().collect());
+    status.insert("phase".into(), "Failed".into());
+    status.into()
+}
+
+/// The status of a Pod whose unscheduled copy is about to be replaced, so that this is not taken for an eviction.
+pub(crate) fn uncopied(pod: &DynamicObject) -> Value {
+    let mut status = status_of(pod);
+    status.insert(
+        "conditions".into(),
+        conditions(pod).filter(|condition| condition["type"] != COPIED).cloned().collect(),
+    );
+    status.into()
+}
+
+fn status_of(object: &DynamicObject) -> Map<String, Value> {
+    object.data["status"].as_object().cloned().unwrap_or_default()
+}
+
+fn conditions(object: &DynamicObject) -> impl Iterator<Item = &Value> {
+    object.data["status"]["conditions"].as_array().into_iter().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(status: &Value) -> DynamicObject {
+        serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn a_pod_keeps_its_qos_class_and_is_written_once() {
+        let source = with(&json!({"phase": "Pending", "qosClass": "BestEffort", "reason": "Old"}));
+        let copy = with(&json!({"phase": "Running", "qosClass": "Burstable", "nominatedNodeName": "n"}));
+        let mut status = reported(Kind::Pod, &source, &copy).unwrap();
+        assert!(was_copied(&with(&status)) && !was_copied(&with(&uncopied(&with(&status)))));
+        assert_eq!(reported(Kind::Pod, &with(&status), &copy), None);
+        assert_eq!(reported(Kind::Pod, &with(&lost(&source)), &copy), None);
+        status.as_object_mut().unwrap().remove("conditions");
+        assert_eq!(status, json!({"phase": "Running", "qosClass": "BestEffort"}));
+    }
+}

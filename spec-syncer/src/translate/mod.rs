@@ -1,0 +1,151 @@
+//! From a workspace object to its host copy, with no I/O.
+//!
+//! The source is a tenant's input. Each copy is built from named fields, so what is not named never reaches the host.
+
+mod affinity;
+mod claim;
+mod config;
+mod downward;
+mod pod;
+mod policy;
+mod selector;
+mod service;
+#[cfg(test)]
+mod tests;
+mod volume;
+
+use std::collections::BTreeMap;
+
+use daemon::event::Event;
+use dns_manager::{WorkspaceId, labels};
+use kube::{ResourceExt, api::DynamicObject};
+pub(crate) use pod::use_nameserver;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{
+    kind::{Key, Kind},
+    names,
+};
+
+pub(crate) type Labels = BTreeMap<String, String>;
+/// The workspace's namespaces, each with its labels.
+pub(crate) type Namespaces = BTreeMap<String, Labels>;
+
+/// Where the copies go.
+pub(crate) struct Target {
+    pub(crate) workspace: WorkspaceId,
+    pub(crate) host_namespace: String,
+    pub(crate) sync_target_namespace: String,
+    pub(crate) nameserver_port: u16,
+}
+
+/// All that a copy depends on besides its source.
+pub(crate) struct Context<'a> {
+    pub(crate) target: &'a Target,
+    pub(crate) namespaces: &'a Namespaces,
+    /// `None` until the manager has said.
+    pub(crate) isolated: Option<bool>,
+}
+
+pub(crate) struct Translation {
+    pub(crate) outcome: Outcome,
+    /// What the tenant should know.
+    pub(crate) events: Vec<Event>,
+}
+
+pub(crate) enum Outcome {
+    Copy(Box<DynamicObject>),
+    NoCopy,
+    /// Something that it depends on is not known yet. Any copy stays as it is.
+    Undecided,
+}
+
+/// Why there is no copy to make.
+enum Withheld {
+    /// For a reason that the tenant is told.
+    Refused(String),
+    /// The host has its own.
+    Shared,
+    Undecided,
+}
+
+/// A copy in the making.
+struct Draft<'a> {
+    key: &'a Key,
+    context: &'a Context<'a>,
+    labels: Labels,
+    annotations: Labels,
+    /// The fields that the tenant set and the copy lacks.
+    ignored: Vec<&'static str>,
+    events: Vec<Event>,
+}
+
+impl Draft<'_> {
+    /// Turns a reference to an object in the same namespace into one to its copy.
+    fn rename(&self, name: &mut String) {
+        *name = names::host_name(&self.key.namespace, name);
+    }
+
+    fn ignore(&mut self, field: &'static str, is_set: bool) {
+        if is_set && !self.ignored.contains(&field) {
+            self.ignored.push(field);
+        }
+    }
+
+    fn finish(&mut self, source: &DynamicObject, body: Value) -> DynamicObject {
+        let (Key { kind, namespace, name }, target) = (self.key, self.context.target);
+        let mut copy = DynamicObject::new(&names::host_name(namespace, name), &kind.resource())
+            .within(&target.host_namespace)
+            .data(body);
+        self.labels.insert(names::SYNCED_FROM.into(), target.workspace.to_string());
+        self.labels.insert(labels::NAMESPACE.into(), namespace.clone());
+        let marks = [
+            (names::SYNCED_FROM, target.workspace.to_string()),
+            (names::SOURCE_NAMESPACE, namespace.clone()),
+            (names::SOURCE_NAME, name.clone()),
+            (names::SOURCE_UID, source.uid().unwrap_or_default()),
+            (names::LABEL_KEYS, Vec::from_iter(self.labels.keys().map(String::as_str)).join(",")),
+        ];
+        self.annotations.extend(marks.map(|(key, value)| (key.to_owned(), value)));
+        copy.labels_mut().append(&mut self.labels);
+        copy.annotations_mut().append(&mut self.annotations);
+        if !self.ignored.is_empty() {
+            let note = format!("the host decides these, so the copy lacks them: {}", self.ignored.join(", "));
+            self.events.push(Event::warning("FieldsIgnored", note));
+        }
+        copy
+    }
+}
+
+pub(crate) fn translate(key: &Key, source: &DynamicObject, context: &Context<'_>) -> Translation {
+    let mut draft =
+        Draft { key, context, labels: Labels::new(), annotations: Labels::new(), ignored: vec![], events: vec![] };
+    let outcome = match body(source, &mut draft) {
+        Ok(body) => Outcome::Copy(Box::new(draft.finish(source, body))),
+        Err(Withheld::Refused(why)) => {
+            draft.events.push(Event::warning("NotSynced", why));
+            Outcome::NoCopy
+        }
+        Err(Withheld::Shared) => Outcome::NoCopy,
+        Err(Withheld::Undecided) => Outcome::Undecided,
+    };
+    Translation { outcome, events: draft.events }
+}
+
+/// Everything but the metadata.
+fn body(source: &DynamicObject, draft: &mut Draft<'_>) -> Result<Value, Withheld> {
+    Ok(match draft.key.kind {
+        Kind::ConfigMap => config::config_map(&source.data),
+        Kind::Secret => config::secret(&source.data),
+        Kind::Claim => json!({"spec": claim::translate(spec(source)?, draft)?}),
+        Kind::Service => json!({"spec": service::translate(spec(source)?, draft)?}),
+        Kind::NetworkPolicy => json!({"spec": policy::translate(spec(source)?, draft)?}),
+        Kind::Pod => json!({"spec": pod::translate(source, spec(source)?, draft)?}),
+    })
+}
+
+/// Parsing drops any field newer than our API types, which nobody has judged to be safe.
+fn spec<T: DeserializeOwned>(source: &DynamicObject) -> Result<T, Withheld> {
+    T::deserialize(&source.data["spec"]).map_err(|error| Withheld::Refused(format!("cannot read the spec: {error}")))
+}

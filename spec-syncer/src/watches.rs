@@ -1,0 +1,160 @@
+//! Turns changes on either API server into work. Only names are kept: a sync reads its objects afresh.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    pin::pin,
+    sync::Arc,
+};
+
+use daemon::{
+    queue::Queue,
+    watch::{self, Change},
+};
+use dns_manager::Gate;
+use futures::{FutureExt, StreamExt, future::select_all};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DynamicObject, ObjectMeta},
+    runtime::watcher,
+};
+use parking_lot::Mutex;
+use tokio::sync::watch::Sender;
+
+use crate::{
+    kind::{Key, Kind},
+    names,
+    translate::{Namespaces, Target},
+};
+
+/// Each kind on each side, and the workspace's namespaces.
+const LISTS: usize = 2 * Kind::ALL.len() + 1;
+/// Small, since a page of Secrets or ConfigMaps may take 1 MiB for each.
+const PAGE: u32 = 50;
+
+#[derive(Default)]
+pub(crate) struct Watches {
+    pub(crate) queue: Queue<Key>,
+    namespaces: Mutex<Arc<Namespaces>>,
+    /// The Pods and NetworkPolicies, which depend on more than themselves.
+    pods: Mutex<BTreeSet<Key>>,
+    policies: Mutex<BTreeSet<Key>>,
+    /// The Pods that neither the gate nor another namespace's labels can affect any more.
+    scheduled: Mutex<HashSet<Key>>,
+    /// How many of the first lists have completed.
+    lists: Sender<usize>,
+}
+
+impl Watches {
+    pub(crate) fn namespaces(&self) -> Arc<Namespaces> {
+        self.namespaces.lock().clone()
+    }
+
+    pub(crate) fn are_listed(&self) -> bool {
+        *self.lists.borrow() == LISTS
+    }
+
+    pub(crate) async fn listed(&self) {
+        // It fails only without a sender, and we hold that.
+        let _ = self.lists.subscribe().wait_for(|lists| *lists == LISTS).await;
+    }
+
+    /// Notes what a sync read, before it looks at the gate or the namespaces, so that no change to those is missed.
+    pub(crate) fn track(&self, key: &Key, exists: bool, scheduled: bool) {
+        let mut keys = match key.kind {
+            Kind::Pod => self.pods.lock(),
+            Kind::NetworkPolicy => self.policies.lock(),
+            _ => return,
+        };
+        let _ = if exists { keys.insert(key.clone()) } else { keys.remove(key) };
+        let mut settled = self.scheduled.lock();
+        let _ = if exists && scheduled { settled.insert(key.clone()) } else { settled.remove(key) };
+    }
+
+    /// Follows everything. It returns only if a watch ends, which none should.
+    pub(crate) async fn follow(&self, workspace: &Client, host: &Client, mut gate: Gate, target: &Target) {
+        let gate = async move {
+            loop {
+                gate.changed().await;
+                self.revisit(None);
+            }
+        };
+        let mut watches = vec![gate.boxed_local(), self.follow_namespaces(workspace).boxed_local()];
+        for kind in Kind::ALL {
+            let sources = Api::all_with(workspace.clone(), &kind.resource());
+            let key = move |source: &ObjectMeta| {
+                Some(Key { kind, namespace: source.namespace.clone()?, name: source.name.clone()? })
+            };
+            watches.push(self.follow_kind("the workspace", sources, watcher::Config::default(), key).boxed_local());
+
+            let copies = Api::namespaced_with(host.clone(), &target.host_namespace, &kind.resource());
+            let ours = watcher::Config::default().labels(&format!("{}={}", names::SYNCED_FROM, target.workspace));
+            let key = move |copy: &ObjectMeta| names::source_of(kind, copy, &target.workspace);
+            watches.push(self.follow_kind("the host", copies, ours, key).boxed_local());
+        }
+        select_all(watches).await;
+    }
+
+    async fn follow_kind(
+        &self,
+        side: &'static str,
+        api: Api<DynamicObject>,
+        selection: watcher::Config,
+        key_of: impl Fn(&ObjectMeta) -> Option<Key>,
+    ) {
+        let mut changes = pin!(watch::follow(side, api, selection.page_size(PAGE)));
+        let (mut known, mut listed) = (HashMap::new(), false);
+        while let Some(change) = changes.next().await {
+            match change {
+                Change::Put(object) => {
+                    if let Some(key) = key_of(&object.metadata) {
+                        known.insert(watch::key(&object), key.clone());
+                        self.queue.extend([key]);
+                    }
+                }
+                Change::Gone(object) => self.queue.extend(known.remove(&watch::key(&object))),
+                Change::Only(found) => {
+                    self.queue.extend(known.extract_if(|name, _| !found.contains(name)).map(|(_, key)| key));
+                    self.count_first(&mut listed);
+                }
+            }
+        }
+    }
+
+    async fn follow_namespaces(&self, workspace: &Client) {
+        let api = Api::<Namespace>::all(workspace.clone());
+        let mut changes = pin!(watch::follow("the workspace's namespaces", api, watcher::Config::default()));
+        let mut listed = false;
+        while let Some(change) = changes.next().await {
+            let mut namespaces = self.namespaces.lock();
+            let namespaces = Arc::make_mut(&mut namespaces);
+            match change {
+                Change::Put(namespace) => {
+                    let (name, labels) = (namespace.name_any(), namespace.labels());
+                    if namespaces.insert(name.clone(), labels.clone()).as_ref() != Some(labels) {
+                        self.revisit(Some(&name));
+                    }
+                }
+                Change::Gone(namespace) => drop(namespaces.remove(&namespace.name_any())),
+                Change::Only(found) => {
+                    namespaces.retain(|name, _| found.contains(&(String::new(), name.clone())));
+                    self.count_first(&mut listed);
+                }
+            }
+        }
+    }
+
+    /// Queues what the gate, or the labels of a namespace, can affect.
+    fn revisit(&self, relabelled: Option<&str>) {
+        self.queue.extend(self.policies.lock().iter().cloned());
+        let (pods, scheduled) = (self.pods.lock(), self.scheduled.lock());
+        let affected = |key: &&Key| Some(key.namespace.as_str()) == relabelled || !scheduled.contains(key);
+        self.queue.extend(pods.iter().filter(affected).cloned());
+    }
+
+    fn count_first(&self, listed: &mut bool) {
+        if !std::mem::replace(listed, true) {
+            self.lists.send_modify(|lists| *lists += 1);
+        }
+    }
+}
