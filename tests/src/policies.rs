@@ -54,7 +54,10 @@ impl Reach {
 fn is(peer: &str, end: &str) -> bool {
     let Ok(address) = end.parse::<IpAddr>() else { return peer.split('[').next() == Some(end) };
     let holds = |range: &str| {
-        Some((range.split_once('-')?.0.parse::<IpAddr>().ok()?..=range.split_once('-')?.1.parse::<IpAddr>().ok()?).contains(&address))
+        Some(
+            (range.split_once('-')?.0.parse::<IpAddr>().ok()?..=range.split_once('-')?.1.parse::<IpAddr>().ok()?)
+                .contains(&address),
+        )
     };
     peer.split(',').any(|range| holds(range.trim()) == Some(true))
 }

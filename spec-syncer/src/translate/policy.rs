@@ -20,7 +20,7 @@ pub(super) fn translate(mut spec: NetworkPolicySpec, draft: &Draft<'_>) -> Resul
         return Err(Withheld::Refused(ISOLATED.into()));
     }
     let to_nameserver = to_nameserver(spec.egress.as_deref().unwrap_or_default(), draft);
-    spec.pod_selector = selector::translate(&spec.pod_selector, &Scope::Own, draft);
+    spec.pod_selector = Some(selector::translate(&spec.pod_selector.unwrap_or_default(), &Scope::Own, draft));
     let from = spec.ingress.iter_mut().flatten().flat_map(|rule| rule.from.iter_mut().flatten());
     let to = spec.egress.iter_mut().flatten().flat_map(|rule| rule.to.iter_mut().flatten());
     for peer in from.chain(to) {

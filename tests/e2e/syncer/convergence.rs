@@ -1,0 +1,94 @@
+//! Changes on either side, also while the syncer is away.
+
+use workspace_dns_tests::*;
+
+use super::tenant::{RIGHTS, Tenant, name_of, namespace, source};
+
+pub(super) fn updates_and_evictions_converge(tenant: &Tenant) {
+    let shop = namespace("shop");
+    let workspace = tenant.workspace.within(&shop);
+    let address = tenant.copy("services", &shop, "web")["spec"]["clusterIP"].take();
+    workspace.patch("configmap settings", json!({"data": {"NEW": "1"}}));
+    workspace.patch("service web", json!({"spec": {"ports": [{"port": 81}]}}));
+    workspace.ok("delete service manual");
+    becomes("1", || tenant.copy("configmaps", &shop, "settings")["data"]["NEW"].take());
+    let web = until(|| tenant.copy("services", &shop, "web"), |web| web["spec"]["ports"][0]["port"] == 81);
+    assert_eq!(web["spec"]["clusterIP"], address);
+    becomes(Value::Null, || tenant.copy("services", &shop, "manual"));
+
+    let settings = name_of(&tenant.copy("configmaps", &shop, "settings"));
+    let drift = json!({"metadata": {"labels": {"workspacedns.dev/synced-from": null}}, "data": {"NEW": "drift"}});
+    tenant.host.patch(&format!("configmap {settings}"), drift);
+    becomes("1", || tenant.copy("configmaps", &shop, "settings")["data"]["NEW"].take());
+
+    let evicted = tenant.host.items("pods -l app=web").remove(0);
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(&evicted)}});
+    let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", tenant.host_namespace, name_of(&evicted));
+    host().feed(&format!("create --raw {path} -f -"), &eviction.to_string()).ok();
+    becomes(Value::Null, || tenant.pod(&shop, &source(&evicted, "name")));
+    tenant.await_event(&shop, "HostEvicted", "evicted");
+    workspace.ok("rollout status deployment/web --timeout=150s");
+}
+
+pub(super) fn a_pod_outlasts_its_copy(tenant: &Tenant) {
+    let data = namespace("data");
+    let copy = tenant.copy("pods", &data, "db-0");
+    let (on_host, uid) = (format!("pod {}", name_of(&copy)), source(&copy, "uid"));
+    tenant.host.patch(&on_host, json!({"metadata": {"finalizers": ["example.com/slow-node"]}}));
+    tenant.workspace.within(&data).ok("delete pod db-0 --force --wait=false");
+    let has_stopped = |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["terminated"].is_object();
+    assert_eq!(until(|| tenant.pod(&data, "db-0"), has_stopped)["metadata"]["uid"], uid);
+
+    tenant.host.patch(&on_host, json!({"metadata": {"finalizers": null}}));
+    until(|| tenant.pod(&data, "db-0"), |pod| pod["metadata"]["uid"] != uid && pod["status"]["phase"] == "Running");
+}
+
+pub(super) fn an_outage_deletes_nothing_and_is_caught_up(release: &Release, tenant: &Tenant) {
+    let (shop, data) = (namespace("shop"), namespace("data"));
+    let (deployment, kubectl) = (format!("deployment/spec-syncer-{}", tenant.host_namespace), release.kubectl());
+    let syncers = || kubectl.items(&format!("pods -l workspacedns.dev/host-namespace={}", tenant.host_namespace));
+    let settings = |name: &str| object("ConfigMap", &shop, name, json!({"data": {"from": "workspace"}}));
+    tenant.workspace.apply(settings("taken"));
+    let taken = name_of(&tenant.await_copy("configmaps", &shop, "taken"));
+    kubectl.ok(&format!("scale {deployment} --replicas=0"));
+    until(syncers, Vec::is_empty);
+
+    // Two objects of the host's own: one with a copy's name, and one with its label.
+    tenant.host.ok(&format!("delete configmap {taken}"));
+    let labelled = json!({"metadata": {"labels": {"workspacedns.dev/synced-from": tenant.name}}});
+    tenant.host.apply(json!([
+        object("ConfigMap", &tenant.host_namespace, &taken, json!({"data": {"from": "host"}})),
+        object("ConfigMap", &tenant.host_namespace, "labelled", labelled),
+    ]));
+    let lost = tenant.host.items("pods -l app=web").remove(0);
+    tenant.host.ok(&format!("delete pod {} --force", name_of(&lost)));
+    tenant.workspace.within(&shop).ok("delete service db");
+    tenant.workspace.within(&data).patch("secret login", json!({"data": {"new": "MQ=="}}));
+    tenant.workspace.apply(settings("late"));
+
+    let copies = || tenant.host.ok("get pods,services,configmaps,secrets,pvc -o name");
+    let before = copies();
+    tenant.workspace.ok("delete clusterrolebinding spec-syncer");
+    kubectl.ok(&format!("scale {deployment} --replicas=1"));
+    until(|| kubectl.run(&format!("logs {deployment}")).out, |log| log.matches("a watch failed").count() >= 7);
+    assert_eq!(copies(), before);
+    assert_eq!(condition(&syncers()[0], "Ready")["status"], "False");
+
+    tenant.workspace.ok(&format!("apply -f {RIGHTS}"));
+    tenant.await_copy("configmaps", &shop, "late");
+    becomes("MQ==", || tenant.copy("secrets", &data, "login")["data"]["new"].take());
+    becomes(Value::Null, || tenant.copy("services", &shop, "db"));
+    becomes(Value::Null, || tenant.pod(&shop, &source(&lost, "name")));
+    tenant.await_event(&shop, "HostRefused", "already exists");
+    assert_eq!(tenant.host.get(&format!("configmap {taken}"))["data"]["from"], "host");
+    tenant.host.ok("get configmap labelled");
+
+    let page = release.metrics(&name_of(&syncers()[0]));
+    assert_eq!(metric(&page, "spec_syncer_gate_open"), 1.0);
+    assert_eq!(metric(&page, r#"spec_syncer_host_writes_total{kind="Service",verb="delete"}"#), 1.0);
+    assert_eq!(metric(&page, r#"spec_syncer_host_writes_total{kind="Service",verb="update"}"#), 0.0, "{page}");
+    assert!(metric(&page, r#"spec_syncer_syncs_total{kind="ConfigMap",result="refused"}"#) >= 1.0);
+
+    tenant.workspace.ok(&format!("delete namespace {data} --wait=false"));
+    until(|| tenant.copies("pods,services,configmaps,secrets,pvc", &data), Vec::is_empty);
+}

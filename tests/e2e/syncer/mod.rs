@@ -1,0 +1,56 @@
+//! spec-syncer, as pods from the chart, between two workspace API servers and the host.
+//!
+//! A workspace can have only one syncer at a time, so this is one test, in stages that share the installation.
+
+mod convergence;
+mod policies;
+mod scheduling;
+mod tenant;
+mod trust;
+mod workloads;
+
+use std::{thread, time::Instant};
+
+use tenant::Tenant;
+use workspace_dns_tests::*;
+
+#[test]
+fn two_workspaces_run_their_workloads_on_one_host() {
+    let start = Instant::now();
+    let stage = |name: &str, work: &dyn Fn()| {
+        work();
+        eprintln!("{name}: passed at {:.0?}", start.elapsed());
+    };
+    let release = Release::prepare("syncer");
+    // The second name is no DNS label, so the chart and the program must agree on its ID.
+    let [a, b] = thread::scope(|scope| {
+        let release = &release;
+        [(1, "a"), (2, "Team_B")]
+            .map(|(number, name)| scope.spawn(move || Tenant::new(release, number, name)))
+            .map(|started| started.join().unwrap())
+    });
+    release.upgrade(json!({
+        "syncers": [a.chart_value(), b.chart_value()],
+        "admission": {"enabled": false},
+        "isolation": {"mode": "opt-in"},
+        "manager": {"replicas": 1},
+        "nameserver": {"image": image("-missing"), "port": 10053},
+    }));
+    stage("gate", &|| workloads::only_pods_wait_for_the_nameserver(&release, [&a, &b]));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            stage("names", &|| [&a, &b].into_iter().for_each(workloads::roll_out_and_find_each_other));
+            stage("updates", &|| convergence::updates_and_evictions_converge(&a));
+            stage("identity", &|| convergence::a_pod_outlasts_its_copy(&a));
+        });
+        scope.spawn(|| {
+            stage("scheduling", &|| scheduling::affinity_sees_the_whole_workspace_and_its_labels(&b));
+            stage("trust", &|| trust::a_tenant_picks_nothing_of_the_hosts(&b));
+        });
+        scope.spawn(|| stage("policies", &|| policies::keep_their_reach_and_yield_to_isolation(&release, &a)));
+    });
+    thread::scope(|scope| {
+        scope.spawn(|| stage("outage", &|| convergence::an_outage_deletes_nothing_and_is_caught_up(&release, &a)));
+        scope.spawn(|| stage("confinement", &|| trust::the_syncer_is_confined(&release, &b)));
+    });
+}

@@ -1,0 +1,49 @@
+//! Affinity on the host's real scheduler, and namespace labels on running pods.
+
+use workspace_dns_tests::*;
+
+use super::tenant::Tenant;
+
+pub(super) fn affinity_sees_the_whole_workspace_and_its_labels(tenant: &Tenant) {
+    let (left, right) = (tenant.create_namespace("left", json!({})), tenant.create_namespace("right", json!({})));
+    let with_term = |name: &str, side: &str, mut term: Value| {
+        term["labelSelector"] = json!({"matchExpressions": [{"key": "role", "operator": "Exists"}]});
+        term["topologyKey"] = json!("kubernetes.io/hostname");
+        let mut pod = pod(&left, name, "");
+        pod["spec"]["affinity"] = json!({side: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+        tenant.workspace.apply(pod);
+    };
+    let await_unschedulable = |name: &str, why: &str| {
+        let scheduled = || condition(&tenant.pod(&left, name), "PodScheduled");
+        until(scheduled, |scheduled| text(&scheduled["message"]).contains(why));
+        assert_eq!(tenant.pod(&left, name)["status"]["phase"], "Pending");
+    };
+    tenant.workspace.apply(pod(&right, "neighbour", ""));
+    let neighbour = tenant.await_running(&right, "neighbour");
+    with_term("beside-unlabelled", "podAntiAffinity", json!({"namespaceSelector": {}}));
+    tenant.await_running(&left, "beside-unlabelled");
+
+    tenant.workspace.within(&right).ok("label pod neighbour role=any");
+    becomes("any", || tenant.copy("pods", &right, "neighbour")["metadata"]["labels"]["role"].take());
+    with_term("beside-role", "podAntiAffinity", json!({"namespaceSelector": {}}));
+    with_term("own-namespace", "podAntiAffinity", json!({}));
+    with_term(
+        "union",
+        "podAffinity",
+        json!({"namespaces": [left], "namespaceSelector": {"matchLabels": {"role": "gold"}}}),
+    );
+    await_unschedulable("beside-role", "anti-affinity");
+    await_unschedulable("union", "pod affinity");
+    tenant.await_running(&left, "own-namespace");
+
+    // The namespace's label has the same key as the pod's own.
+    let copy = || tenant.host.get(&format!("pod {}", neighbour.name));
+    let is_gold = |pod: &Value| pod["metadata"]["labels"].as_object().unwrap().values().any(|value| value == "gold");
+    let before = copy();
+    tenant.workspace.ok(&format!("label namespace {right} role=gold"));
+    assert_eq!(until(copy, is_gold)["metadata"]["labels"]["role"], "any");
+    tenant.await_running(&left, "union");
+    tenant.workspace.ok(&format!("label namespace {right} role-"));
+    let after = until(copy, |pod| !is_gold(pod));
+    assert_eq!(after["status"]["containerStatuses"], before["status"]["containerStatuses"]);
+}

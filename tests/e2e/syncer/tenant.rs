@@ -1,0 +1,117 @@
+//! A workspace API server, and the host namespace that it is synced into.
+
+use workspace_dns_tests::*;
+
+pub(super) const RIGHTS: &str = "spec-syncer/workspace-rbac.yaml";
+pub(super) const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+
+pub(super) struct Tenant {
+    pub(super) name: &'static str,
+    pub(super) kubeconfig: String,
+    pub(super) workspace: Kubectl,
+    pub(super) host_namespace: String,
+    pub(super) host: Kubectl,
+    namespaces: std::sync::Mutex<Vec<String>>,
+}
+
+impl Tenant {
+    /// The syncer gets no more than the documented rights in the workspace.
+    pub(super) fn new(release: &Release, number: u8, name: &'static str) -> Self {
+        let kubeconfig = workspace_kubeconfig(number);
+        let workspace = host().with(&format!("--kubeconfig={kubeconfig}"));
+        workspace.ok(&format!("apply -f {RIGHTS}"));
+        let mut config: Value = serde_json::from_str(&workspace.ok("config view --raw -o json")).unwrap();
+        config["users"][0]["user"] = json!({"token": workspace.ok("-n kube-system create token spec-syncer")});
+
+        let host_namespace = release.host_name(&number.to_string());
+        let labels = json!({"workspacedns.dev/workspace": name, ENFORCE: "baseline"});
+        host().apply(json!(release.namespace(&number.to_string(), json!({"labels": labels}))));
+        let secret = json!({"stringData": {"kubeconfig": config.to_string()}});
+        host().apply(object("Secret", &release.home, &host_namespace, secret));
+        Self {
+            name,
+            kubeconfig,
+            workspace,
+            host: within(&host_namespace),
+            host_namespace,
+            namespaces: Default::default(),
+        }
+    }
+
+    pub(super) fn chart_value(&self) -> Value {
+        json!({"workspace": self.name, "hostNamespace": self.host_namespace, "kubeconfigSecret": self.host_namespace})
+    }
+
+    /// Creates a workspace namespace, and returns its name.
+    pub(super) fn create_namespace(&self, stem: &str, labels: Value) -> String {
+        let name = namespace(stem);
+        self.namespaces.lock().unwrap().push(name.clone());
+        self.workspace.apply(json!([
+            object("Namespace", "", &name, json!({"metadata": {"labels": labels}})),
+            object("ServiceAccount", &name, "default", json!({})),
+        ]));
+        name
+    }
+
+    /// The copies of one kind from a workspace namespace.
+    pub(super) fn copies(&self, kind: &str, namespace: &str) -> Vec<Value> {
+        self.host.items(&format!("{kind} -l workspacedns.dev/namespace={namespace}"))
+    }
+
+    /// An object's copy, or null.
+    pub(super) fn copy(&self, kind: &str, namespace: &str, name: &str) -> Value {
+        self.copies(kind, namespace).into_iter().find(|copy| source(copy, "name") == name).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub(super) fn await_copy(&self, kind: &str, namespace: &str, name: &str) -> Value {
+        until(|| self.copy(kind, namespace, name), |copy| !copy.is_null())
+    }
+
+    /// Waits until the workspace sees a pod run, and returns its copy.
+    #[track_caller]
+    pub(super) fn await_running(&self, namespace: &str, name: &str) -> Client {
+        becomes("Running", || self.pod(namespace, name)["status"]["phase"].take());
+        self.client(&self.copy("pods", namespace, name))
+    }
+
+    pub(super) fn client(&self, copy: &Value) -> Client {
+        Client { namespace: self.host_namespace.clone(), name: name_of(copy) }
+    }
+
+    pub(super) fn pod(&self, namespace: &str, name: &str) -> Value {
+        self.workspace.within(namespace).get(&format!("pod {name}"))
+    }
+
+    #[track_caller]
+    pub(super) fn await_event(&self, namespace: &str, reason: &str, words: &str) {
+        until(|| self.workspace.within(namespace).events(reason), |events| events.contains(words));
+    }
+}
+
+/// The workspace outlives the test, and soon no syncer will be there to release its pods.
+impl Drop for Tenant {
+    fn drop(&mut self) {
+        let namespaces = self.namespaces.lock().unwrap();
+        self.workspace.run("delete clusterrolebinding spec-syncer");
+        self.workspace.run(&format!("delete namespaces --wait=false {}", namespaces.join(" ")));
+        let mut pods = self.workspace.items("pods -A");
+        pods.retain(|pod| namespaces.contains(&text(&pod["metadata"]["namespace"])));
+        let pods = json!({"apiVersion": "v1", "kind": "List", "items": pods});
+        self.workspace.feed(r#"patch -f - --type=merge -p {"metadata":{"finalizers":null}}"#, &pods.to_string());
+    }
+}
+
+/// The name of a workspace namespace in this run.
+pub(super) fn namespace(stem: &str) -> String {
+    format!("{stem}-{}", std::process::id())
+}
+
+pub(super) fn name_of(object: &Value) -> String {
+    text(&object["metadata"]["name"])
+}
+
+/// The `name`, `namespace` or `uid` of a copy's source.
+pub(super) fn source(copy: &Value, field: &str) -> String {
+    text(&copy["metadata"]["annotations"][format!("workspacedns.dev/source-{field}")])
+}

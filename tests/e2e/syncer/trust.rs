@@ -1,0 +1,106 @@
+//! What a tenant cannot have of the host, and what the syncer itself cannot do there.
+
+use workspace_dns_tests::*;
+
+use super::tenant::{ENFORCE, Tenant, namespace};
+
+pub(super) fn a_tenant_picks_nothing_of_the_hosts(tenant: &Tenant) {
+    let own = tenant.create_namespace("greedy", json!({}));
+    let forged = json!({"workspacedns.dev/namespace": "other", "workspacedns.dev/name": "other", "workspacedns.dev/manager": "other"});
+    let mut greedy = pod(&own, "greedy", "");
+    greedy["metadata"]["labels"] = forged.clone();
+    greedy["metadata"]["annotations"] =
+        json!({"workspacedns.dev/source-name": "other", "example.com/address": "other"});
+    for (field, value) in [
+        ("serviceAccountName", json!("admin")),
+        ("automountServiceAccountToken", json!(true)),
+        ("priorityClassName", json!("system-node-critical")),
+        ("nodeName", json!("elsewhere")),
+        ("nodeSelector", json!({"disk": "fast"})),
+        ("tolerations", json!([{"operator": "Exists"}])),
+    ] {
+        greedy["spec"][field] = value;
+    }
+    let (mut mounting, mut privileged) = (pod(&own, "mounting", ""), pod(&own, "capable", ""));
+    mounting["spec"]["volumes"] = json!([{"name": "node", "hostPath": {"path": "/run/node/none"}}]);
+    privileged["spec"]["containers"][0]["securityContext"] = json!({"capabilities": {"add": ["NET_ADMIN"]}});
+    let exposed = json!({"type": "NodePort", "clusterIP": "10.96.0.77", "externalIPs": ["192.0.2.7"], "selector": {"a": "b"}, "ports": [{"port": 80, "nodePort": 30077}]});
+    let token = json!({"type": "kubernetes.io/service-account-token", "metadata": {"annotations": {"kubernetes.io/service-account.name": "default"}}});
+    let claim = json!({"volumeName": "theirs", "storageClassName": "none", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    tenant.workspace.apply(json!([
+        object("ServiceAccount", &own, "admin", json!({})),
+        object("Service", &own, "exposed", json!({"metadata": {"labels": forged}, "spec": exposed})),
+        object("Secret", &own, "token", token),
+        object("PersistentVolumeClaim", &own, "claim", json!({"spec": claim})),
+        mounting,
+        privileged,
+        greedy,
+    ]));
+
+    let client = tenant.await_running(&own, "greedy");
+    let copy = tenant.copy("pods", &own, "greedy");
+    let spec = &copy["spec"];
+    assert_eq!([&spec["serviceAccountName"], &spec["nodeName"]], ["default", "node"]);
+    assert!(spec["priority"] == 0 && spec["tolerations"].as_array().unwrap().iter().all(|one| one["key"].is_string()));
+    assert!(copy["metadata"]["labels"]["workspacedns.dev/manager"].is_null());
+    assert!(!copy["metadata"]["annotations"].to_string().contains("other"));
+    let account = "/var/run/secrets/kubernetes.io/serviceaccount";
+    assert_eq!(
+        client.exec(&format!("ls {account}; cat {account}/namespace")).ok(),
+        format!("ca.crt\nnamespace\n{own}")
+    );
+    assert_eq!(client.exec("env | grep _SERVICE_HOST | cut -d= -f1").ok(), "KUBERNETES_SERVICE_HOST");
+
+    let service = tenant.await_copy("services", &own, "exposed");
+    assert_eq!(
+        [&service["metadata"]["labels"]["workspacedns.dev/name"], &service["spec"]["type"]],
+        ["exposed", "ClusterIP"]
+    );
+    for claimed in ["\"10.96.0.77\"", "192.0.2.7", "30077"] {
+        assert!(!service["spec"].to_string().contains(claimed), "{service}");
+    }
+    assert_eq!(tenant.await_copy("secrets", &own, "token")["type"], "Opaque");
+    assert!(tenant.await_copy("pvc", &own, "claim")["spec"]["volumeName"].is_null());
+    tenant.await_event(
+        &own,
+        "FieldsIgnored",
+        "nodeName, nodeSelector, tolerations, serviceAccountName, priorityClassName",
+    );
+    tenant.await_event(&own, "NotSynced", "volume node");
+    tenant.await_event(&own, "HostRefused", "violates PodSecurity");
+    assert_eq!(tenant.copies("pods", &own).len(), 1);
+    // No kubelet is there to finish the deletion of a pod that names a node.
+    tenant.workspace.within(&own).ok("delete pod greedy --timeout=30s");
+    tenant.workspace.within(&own).ok("delete service exposed");
+}
+
+pub(super) fn the_syncer_is_confined(release: &Release, tenant: &Tenant) {
+    let (home, own) = (&release.home, &tenant.host_namespace);
+    let syncer = host().with(&format!("--as=system:serviceaccount:{home}:spec-syncer-{own}"));
+    for (question, answer) in [
+        (format!("create pods -n {own}"), "yes"),
+        (format!("create endpoints -n {own}"), "no"),
+        (format!("create endpointslices -n {own}"), "no"),
+        (format!("update namespaces/{own} -n {own}"), "no"),
+        (format!("get secrets -n {home}"), "no"),
+        (format!("get workspacednses/a -n {home}"), "no"),
+        ("list pods -n default".into(), "no"),
+    ] {
+        assert_eq!(syncer.run(&format!("auth can-i {question}")).out.trim(), answer, "{question}");
+    }
+
+    let greedy = namespace("greedy");
+    tenant.workspace.within(&greedy).ok("delete pod capable");
+    host().ok(&format!("label namespace {own} --overwrite {ENFORCE}=privileged"));
+    tenant.workspace.apply(pod(&greedy, "late", ""));
+    tenant.await_event(&greedy, "HostRefused", "does not enforce Pod Security");
+    assert!(tenant.copy("pods", &greedy, "late").is_null());
+    let start = |flags: &str| {
+        let program = format!("timeout 60 {}/spec-syncer --http-listen 127.0.0.1:0", setting("PROGRAMS"));
+        sh(&format!("{program} --workspace w --workspace-kubeconfig {} -n {home} {flags}", tenant.kubeconfig))
+    };
+    start(&format!("--host-namespace {own}")).refused("does not enforce Pod Security");
+    start(&format!("--host-namespace {home}")).refused("must not be the sync-target namespace");
+    host().ok(&format!("label namespace {own} --overwrite {ENFORCE}=baseline"));
+    tenant.await_copy("pods", &greedy, "late");
+}
