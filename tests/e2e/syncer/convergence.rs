@@ -22,6 +22,9 @@ pub(super) fn updates_and_evictions_converge(tenant: &Tenant) {
     becomes("1", || tenant.copy("configmaps", &shop, "settings")["data"]["NEW"].take());
 
     let evicted = tenant.host.items("pods -l app=web").remove(0);
+    workspace.ok(&format!("set image pod/{} main=localhost/client:2", source(&evicted, "name")));
+    let image = || tenant.host.get(&format!("pod {}", name_of(&evicted)))["spec"]["containers"][0]["image"].take();
+    becomes("localhost/client:2", image);
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(&evicted)}});
     let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", tenant.host_namespace, name_of(&evicted));
     host().feed(&format!("create --raw {path} -f -"), &eviction.to_string()).ok();

@@ -34,7 +34,8 @@ fn two_workspaces_run_their_workloads_on_one_host() {
         "admission": {"enabled": false},
         "isolation": {"mode": "opt-in"},
         "manager": {"replicas": 1},
-        "nameserver": {"image": image("-missing"), "port": 10053},
+        // No node has this label yet, which holds the nameservers down.
+        "nameserver": {"nodeSelector": {&release.home: "up"}, "port": 10053},
     }));
     stage("gate", &|| workloads::only_pods_wait_for_the_nameserver(&release, [&a, &b]));
     thread::scope(|scope| {

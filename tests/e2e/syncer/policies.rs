@@ -38,7 +38,8 @@ pub(super) fn keep_their_reach_and_yield_to_isolation(release: &Release, tenant:
         originals.push(pod);
     }
     tenant.workspace.apply(json!(originals));
-    originals.extend(tenant.workspace.items(&format!("namespaces {front} {back}")));
+    // The analyzer misses the labels of a namespace that comes after its pods.
+    let originals = [tenant.workspace.items(&format!("namespaces {front} {back}")), originals].concat();
     let both = |kind: &str| [tenant.copies(kind, &front), tenant.copies(kind, &back)].concat();
     let (pods, policies) =
         (until(|| both("pods"), |all| all.len() == 4), until(|| both("netpol"), |all| all.len() == 2));
@@ -55,7 +56,7 @@ pub(super) fn keep_their_reach_and_yield_to_isolation(release: &Release, tenant:
         );
         pod[0]["metadata"]["labels"].clone()
     };
-    let mut copies = [policies, host().items(&format!("namespaces {home} {own}"))].concat();
+    let mut copies = [host().items(&format!("namespaces {home} {own}")), policies].concat();
     copies.extend(pods.iter().map(|pod| model_pod(own, &name_of(pod), pod["metadata"]["labels"].clone())));
     copies.extend([
         model_pod(home, "ours", nameserver("=a")),

@@ -15,8 +15,9 @@ pub(super) fn only_pods_wait_for_the_nameserver(release: &Release, tenants: [&Te
         tenant.await_event(&data, "WaitingForDNS", "the nameserver is not ready");
         assert!(tenant.host.items("pods").is_empty());
     }
-    release.upgrade(json!({"nameserver": {"image": ""}}));
+    host().ok(&format!("label node node {}=up", release.home));
     tenants.into_iter().for_each(|tenant| drop(tenant.await_copy("pods", &data, "db-0")));
+    host().ok(&format!("label node node {}-", release.home));
 }
 
 fn deploy(tenant: &Tenant) {
@@ -44,7 +45,9 @@ fn deploy(tenant: &Tenant) {
     // It has the labels that Service `db` selects, in another namespace.
     let mut job = pod(&shop, "job", "true");
     job["metadata"] = json!({"labels": {"app": "db"}});
+    let alias = json!({"type": "ExternalName", "externalName": format!("web.{shop}.svc.cluster.local")});
     tenant.workspace.apply(json!([
+        object("Service", &data, "alias", json!({"spec": alias})),
         object("ConfigMap", &shop, "settings", json!({"data": {"WHO": tenant.name}})),
         object("Secret", &data, "login", json!({"stringData": {"who": tenant.name}})),
         object("Service", &shop, "manual", json!({"spec": {"ports": [{"port": 80}]}})),
@@ -73,6 +76,7 @@ pub(super) fn roll_out_and_find_each_other(tenant: &Tenant) {
     let fetch = |from: &Client, url: &str| from.exec(&format!("timeout 2 wget -qO- {url}")).out.trim().to_owned();
     becomes(format!("{} db-0", tenant.name), || fetch(&web, &format!("db-0.db.{data}:8080")));
     becomes(tenant.name, || fetch(&db, &format!("web.{shop}")));
+    assert_eq!(fetch(&db, "alias"), tenant.name);
     assert_eq!(db.exec("hostname").ok(), "db-0");
     assert_eq!(db.resolve("db"), tenant.pod(&data, "db-0")["status"]["podIP"]);
     assert_eq!(db.resolve("kubernetes.default"), "10.96.0.1");
