@@ -91,7 +91,10 @@ pub(super) fn an_outage_deletes_nothing_and_is_caught_up(release: &Release, tena
     assert_eq!(metric(&page, r#"spec_syncer_host_writes_total{kind="Service",verb="delete"}"#), 1.0);
     assert_eq!(metric(&page, r#"spec_syncer_host_writes_total{kind="Service",verb="update"}"#), 0.0, "{page}");
     assert!(metric(&page, r#"spec_syncer_syncs_total{kind="ConfigMap",result="refused"}"#) >= 1.0);
+}
 
+pub(super) fn a_deleted_namespace_takes_its_copies_along(tenant: &Tenant) {
+    let data = namespace("data");
     tenant.workspace.ok(&format!("delete namespace {data} --wait=false"));
     until(|| tenant.copies("pods,services,configmaps,secrets,pvc", &data), Vec::is_empty);
 }

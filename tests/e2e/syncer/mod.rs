@@ -40,18 +40,20 @@ fn two_workspaces_run_their_workloads_on_one_host() {
     stage("gate", &|| workloads::only_pods_wait_for_the_nameserver(&release, [&a, &b]));
     thread::scope(|scope| {
         scope.spawn(|| {
-            stage("names", &|| [&a, &b].into_iter().for_each(workloads::roll_out_and_find_each_other));
-            stage("updates", &|| convergence::updates_and_evictions_converge(&a));
-            stage("identity", &|| convergence::a_pod_outlasts_its_copy(&a));
+            thread::scope(|scope| {
+                scope.spawn(|| stage("policies", &|| policies::keep_their_reach_and_yield_to_isolation(&release, &a)));
+                stage("names in a", &|| workloads::roll_out_and_find_each_other(&a));
+                scope.spawn(|| stage("identity", &|| convergence::a_pod_outlasts_its_copy(&a)));
+                stage("updates", &|| convergence::updates_and_evictions_converge(&a));
+            });
+            stage("outage", &|| convergence::an_outage_deletes_nothing_and_is_caught_up(&release, &a));
         });
         scope.spawn(|| {
-            stage("scheduling", &|| scheduling::affinity_sees_the_whole_workspace_and_its_labels(&b));
-            stage("trust", &|| trust::a_tenant_picks_nothing_of_the_hosts(&b));
+            stage("names in b", &|| workloads::roll_out_and_find_each_other(&b));
+            stage("deletion", &|| convergence::a_deleted_namespace_takes_its_copies_along(&b));
         });
-        scope.spawn(|| stage("policies", &|| policies::keep_their_reach_and_yield_to_isolation(&release, &a)));
-    });
-    thread::scope(|scope| {
-        scope.spawn(|| stage("outage", &|| convergence::an_outage_deletes_nothing_and_is_caught_up(&release, &a)));
-        scope.spawn(|| stage("confinement", &|| trust::the_syncer_is_confined(&release, &b)));
+        stage("scheduling", &|| scheduling::affinity_sees_the_whole_workspace_and_its_labels(&b));
+        stage("trust", &|| trust::a_tenant_picks_nothing_of_the_hosts(&b));
+        stage("confinement", &|| trust::the_syncer_is_confined(&release, &b));
     });
 }

@@ -15,7 +15,6 @@ pub(super) fn a_tenant_picks_nothing_of_the_hosts(tenant: &Tenant) {
         ("serviceAccountName", json!("admin")),
         ("automountServiceAccountToken", json!(true)),
         ("priorityClassName", json!("system-node-critical")),
-        ("nodeName", json!("elsewhere")),
         ("nodeSelector", json!({"disk": "fast"})),
         ("tolerations", json!([{"operator": "Exists"}])),
     ] {
@@ -40,7 +39,7 @@ pub(super) fn a_tenant_picks_nothing_of_the_hosts(tenant: &Tenant) {
     let client = tenant.await_running(&own, "greedy");
     let copy = tenant.copy("pods", &own, "greedy");
     let spec = &copy["spec"];
-    assert_eq!([&spec["serviceAccountName"], &spec["nodeName"]], ["default", "node"]);
+    assert_eq!(spec["serviceAccountName"], "default");
     assert!(spec["priority"] == 0 && spec["tolerations"].as_array().unwrap().iter().all(|one| one["key"].is_string()));
     assert!(copy["metadata"]["labels"]["workspacedns.dev/manager"].is_null());
     assert!(!copy["metadata"]["annotations"].to_string().contains("other"));
@@ -61,16 +60,17 @@ pub(super) fn a_tenant_picks_nothing_of_the_hosts(tenant: &Tenant) {
     }
     assert_eq!(tenant.await_copy("secrets", &own, "token")["type"], "Opaque");
     assert!(tenant.await_copy("pvc", &own, "claim")["spec"]["volumeName"].is_null());
-    tenant.await_event(
-        &own,
-        "FieldsIgnored",
-        "nodeName, nodeSelector, tolerations, serviceAccountName, priorityClassName",
-    );
+    tenant.await_event(&own, "FieldsIgnored", "nodeSelector, tolerations, serviceAccountName, priorityClassName");
     tenant.await_event(&own, "NotSynced", "volume node");
     tenant.await_event(&own, "HostRefused", "violates PodSecurity");
     assert_eq!(tenant.copies("pods", &own).len(), 1);
+
+    let mut pinned = pod(&own, "pinned", "");
+    pinned["spec"]["nodeName"] = json!("elsewhere");
+    tenant.workspace.apply(pinned);
+    assert_ne!(tenant.await_copy("pods", &own, "pinned")["spec"]["nodeName"], "elsewhere");
     // No kubelet is there to finish the deletion of a pod that names a node.
-    tenant.workspace.within(&own).ok("delete pod greedy --timeout=30s");
+    tenant.workspace.within(&own).ok("delete pod pinned --timeout=150s");
     tenant.workspace.within(&own).ok("delete service exposed");
 }
 
