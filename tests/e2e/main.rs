@@ -8,4 +8,5 @@ mod diagnosis;
 mod differential;
 mod main_job;
 mod repair;
+mod syncer;
 mod upgrade;
