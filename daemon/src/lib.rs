@@ -1,5 +1,6 @@
-//! What the programs share to run on Kubernetes. Nothing here knows about DNS or workspaces.
+//! What the programs share to run on Kubernetes. It is no public interface.
 
+pub mod cluster;
 pub mod connections;
 pub mod event;
 pub mod http;

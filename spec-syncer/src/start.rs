@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use daemon::{connections, http, process::Signals, watch};
+use daemon::{cluster, connections, http, process::Signals, watch};
 use dns_manager::{Gate, WorkspaceId};
 use kube::{
     Client, Config,
@@ -13,7 +13,6 @@ use tracing::info;
 
 use crate::{Options, host_namespace, metrics::Metrics, sync::Syncer, translate::Target, watches::Watches};
 
-const DEFAULT_NAMESPACE: &str = "workspace-dns";
 /// How many objects are synced at a time.
 const CONCURRENCY: usize = 8;
 
@@ -31,11 +30,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn serve(options: Options) -> anyhow::Result<()> {
-    let own_namespace = Config::incluster().ok().map(|config| config.default_namespace);
     let target = Target {
         workspace: WorkspaceId::of(&options.workspace),
         host_namespace: options.host_namespace.clone(),
-        sync_target_namespace: options.namespace.clone().or(own_namespace).unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
+        sync_target_namespace: cluster::home(options.namespace.clone()),
         nameserver_port: options.nameserver_port,
     };
     ensure!(
@@ -45,7 +43,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     let workspace = connect_to_workspace(&options)
         .await
         .with_context(|| format!("cannot use --workspace-kubeconfig {}", options.workspace_kubeconfig.display()))?;
-    let host = connect_to_host(&options).await.context("cannot use the host's kubeconfig; give --kubeconfig")?;
+    let host = cluster::connect(options.kubeconfig.as_deref(), options.context.clone()).await?;
     host_namespace::check(&host, &target.host_namespace).await?;
     let listener = connections::listen(options.http_listen)
         .with_context(|| format!("cannot listen on {}", options.http_listen))?;
@@ -71,14 +69,4 @@ async fn serve(options: Options) -> anyhow::Result<()> {
 async fn connect_to_workspace(options: &Options) -> anyhow::Result<Client> {
     let kubeconfig = Kubeconfig::read_from(&options.workspace_kubeconfig)?;
     Ok(watch::client(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)?)
-}
-
-async fn connect_to_host(options: &Options) -> anyhow::Result<Client> {
-    let kubeconfig = match (&options.kubeconfig, Kubeconfig::read(), Config::incluster()) {
-        (Some(path), ..) => Kubeconfig::read_from(path),
-        (None, Err(_), Ok(config)) if options.context.is_none() => return Ok(watch::client(config)?),
-        (None, default, _) => default,
-    };
-    let choice = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
-    Ok(watch::client(Config::from_custom_kubeconfig(kubeconfig?, &choice).await?)?)
 }

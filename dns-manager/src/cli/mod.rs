@@ -8,12 +8,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::Context;
 use clap::{CommandFactory, Parser};
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
 
 use crate::{
     diagnose::{doctor, explain},
@@ -22,7 +17,6 @@ use crate::{
     settings::Settings,
 };
 
-const DEFAULT_NAMESPACE: &str = "workspace-dns";
 /// The exit code of a command that could not do its job. 1 means that it did, and the answer is no.
 const FAILED: u8 = 2;
 
@@ -90,32 +84,6 @@ struct Cluster {
     namespace: Option<String>,
 }
 
-impl Cluster {
-    /// The client, and the sync-target namespace.
-    async fn connect(self) -> anyhow::Result<(Client, String)> {
-        let options = KubeConfigOptions { context: self.context, ..KubeConfigOptions::default() };
-        let in_pod = Config::incluster().ok();
-        let namespace = self.namespace.or_else(|| Some(in_pod.as_ref()?.default_namespace.clone()));
-        let kubeconfig = match (&self.kubeconfig, Kubeconfig::read(), in_pod) {
-            (Some(path), ..) => Kubeconfig::read_from(path),
-            (None, Err(_), Some(config)) if options.context.is_none() => return connected(config, namespace),
-            (None, default, _) => default,
-        };
-        connected(
-            Config::from_custom_kubeconfig(
-                kubeconfig.context("cannot read a kubeconfig; give --kubeconfig")?,
-                &options,
-            )
-            .await?,
-            namespace,
-        )
-    }
-}
-
-fn connected(config: Config, namespace: Option<String>) -> anyhow::Result<(Client, String)> {
-    Ok((daemon::watch::client(config)?, namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into())))
-}
-
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
 pub(crate) fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
     match stdout().write_all(text.as_ref()) {
@@ -136,7 +104,8 @@ pub fn main() -> ExitCode {
                 print(script).map(|()| true)
             }
             command => {
-                let (client, home) = cluster.connect().await?;
+                let client = daemon::cluster::connect(cluster.kubeconfig.as_deref(), cluster.context).await?;
+                let home = daemon::cluster::home(cluster.namespace);
                 match command {
                     Command::Run(settings) => fleet::run(client, home, *settings).await.map(|()| true),
                     Command::Wait(options) => wait::run(client, &home, options).await,

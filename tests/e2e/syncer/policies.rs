@@ -29,6 +29,13 @@ pub(super) fn keep_their_reach_and_yield_to_isolation(release: &Release, tenant:
                 {"to": [{"namespaceSelector": having("kubernetes.io/metadata.name", "kube-system")}], "ports": [{"protocol": "UDP", "port": 53}]},
             ]}),
         ),
+        policy(
+            &back,
+            "dns",
+            json!({"podSelector": having("tier", "y"), "policyTypes": ["Egress"], "egress": [
+                {"to": [{"namespaceSelector": {}, "podSelector": having("k8s-app", "kube-dns")}], "ports": [{"protocol": "TCP", "port": 53}]},
+            ]}),
+        ),
     ];
     for (namespace, name) in [(&front, "x"), (&front, "y"), (&back, "x"), (&back, "y")] {
         let mut pod = pod(namespace, name, "");
@@ -42,7 +49,7 @@ pub(super) fn keep_their_reach_and_yield_to_isolation(release: &Release, tenant:
     let originals = [tenant.workspace.items(&format!("namespaces {front} {back}")), originals].concat();
     let both = |kind: &str| [tenant.copies(kind, &front), tenant.copies(kind, &back)].concat();
     let (pods, policies) =
-        (until(|| both("pods"), |all| all.len() == 4), until(|| both("netpol"), |all| all.len() == 2));
+        (until(|| both("pods"), |all| all.len() == 4), until(|| both("netpol"), |all| all.len() == 3));
 
     let (home, own) = (&release.home, &tenant.host_namespace);
     let nameserver = |id: &str| {
@@ -83,11 +90,13 @@ pub(super) fn keep_their_reach_and_yield_to_isolation(release: &Release, tenant:
         found.allows(copy_of(format!("{front}/y")), &format!("{home}/{server}"), protocol, 10053)
     };
     assert_eq!([asks("ours", "UDP"), asks("ours", "TCP"), asks("theirs", "UDP")], [true, false, false]);
+    let by_label = |server: &str| found.allows(copy_of(format!("{back}/y")), &format!("{home}/{server}"), "TCP", 10053);
+    assert_eq!([by_label("ours"), by_label("theirs")], [true, false]);
     assert!(!found.allows(&format!("{own}/stranger"), copy_of(format!("{back}/x")), "TCP", 82));
 
     release.configure("a", json!({"isolation": true}));
     tenant.await_event(&back, "NotSynced", "the workspace is isolated");
     becomes("networkpolicy.networking.k8s.io/workspace-isolation", || tenant.host.ok("get netpol -o name"));
     release.configure("a", json!({"isolation": false}));
-    until(|| both("netpol"), |all| all.len() == 2);
+    until(|| both("netpol"), |all| all.len() == 3);
 }

@@ -1,5 +1,7 @@
 //! Affinity on the host's real scheduler, and namespace labels on running pods.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
 use workspace_dns_tests::*;
 
 use super::tenant::Tenant;
@@ -35,6 +37,22 @@ pub(super) fn affinity_sees_the_whole_workspace_and_its_labels(tenant: &Tenant) 
     await_unschedulable("beside-role", "anti-affinity");
     await_unschedulable("union", "pod affinity");
     tenant.await_running(&left, "own-namespace");
+
+    // One node cannot show a preference or a spread, so these are checked on the copy that the scheduler is given.
+    let role = json!({"matchLabels": {"role": "any"}});
+    let term = json!({"labelSelector": role, "namespaces": [right], "topologyKey": "kubernetes.io/hostname"});
+    let mut soft = pod(&left, "soft", "");
+    soft["spec"]["affinity"] = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": term}]}});
+    soft["spec"]["topologySpreadConstraints"] = json!([{"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": role}]);
+    tenant.workspace.apply(soft);
+    let soft = until(|| tenant.copy("pods", &left, "soft")["spec"].take(), |spec| !spec.is_null());
+    let labels = serde_json::from_value(tenant.copy("pods", &right, "neighbour")["metadata"]["labels"].take()).unwrap();
+    let picks_neighbour = |selector: &Value| {
+        Selector::try_from(serde_json::from_value::<LabelSelector>(selector.clone()).unwrap()).unwrap().matches(&labels)
+    };
+    let preferred = &soft["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"][0];
+    assert!(picks_neighbour(&preferred["podAffinityTerm"]["labelSelector"]));
+    assert!(!picks_neighbour(&soft["topologySpreadConstraints"][0]["labelSelector"]));
 
     // The namespace's label has the same key as the pod's own.
     let copy = || tenant.host.get(&format!("pod {}", neighbour.name));

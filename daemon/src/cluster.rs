@@ -1,0 +1,28 @@
+//! Finding the host cluster, as kubectl would, and our namespace in it.
+
+use std::path::Path;
+
+use anyhow::Context;
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+use crate::watch;
+
+/// Connects by the given kubeconfig, else the usual one, else the pod's credentials.
+pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> anyhow::Result<Client> {
+    let kubeconfig = match (kubeconfig, Kubeconfig::read(), Config::incluster()) {
+        (Some(path), ..) => Kubeconfig::read_from(path),
+        (None, Err(_), Ok(config)) if context.is_none() => return Ok(watch::client(config)?),
+        (None, usual, _) => usual,
+    };
+    let kubeconfig = kubeconfig.context("cannot read a kubeconfig; give --kubeconfig")?;
+    let choice = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    Ok(watch::client(Config::from_custom_kubeconfig(kubeconfig, &choice).await?)?)
+}
+
+/// The sync-target namespace: the given one, else the pod's own, else `workspace-dns`.
+pub fn home(given: Option<String>) -> String {
+    given.or_else(|| Some(Config::incluster().ok()?.default_namespace)).unwrap_or_else(|| "workspace-dns".into())
+}
