@@ -21,7 +21,7 @@ pub fn model_pod(namespace: &str, name: &str, labels: Value) -> Value {
 }
 
 impl Reach {
-    /// Analyses Namespaces, Pods and NetworkPolicies.
+    /// Analyses Namespaces, Pods and NetworkPolicies. The analyzer needs each Namespace before its Pods.
     pub fn analyse(objects: &[Value]) -> Self {
         let bare = |object: &Value| {
             let metadata =
@@ -50,14 +50,12 @@ impl Reach {
     }
 }
 
-/// The analyzer writes `namespace/pod[Pod]`, or address ranges joined by commas.
+/// The analyzer writes `namespace/pod[Pod]`, or addresses and their ranges joined by commas.
 fn is(peer: &str, end: &str) -> bool {
     let Ok(address) = end.parse::<IpAddr>() else { return peer.split('[').next() == Some(end) };
     let holds = |range: &str| {
-        Some(
-            (range.split_once('-')?.0.parse::<IpAddr>().ok()?..=range.split_once('-')?.1.parse::<IpAddr>().ok()?)
-                .contains(&address),
-        )
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some((first.parse::<IpAddr>().ok()?..=last.parse().ok()?).contains(&address))
     };
     peer.split(',').any(|range| holds(range.trim()) == Some(true))
 }
