@@ -4,7 +4,7 @@ CLUSTER := tests/cluster/cluster
 # Tests and benchmarks get a cluster of their own, and leave a demo's alone.
 SCRATCH_CLUSTER := WORKSPACE_DNS_CLUSTER=$${TMPDIR:-/tmp}/workspace-dns-scratch-$$$$ $(CLUSTER)
 
-.PHONY: help demo demo-down test lint unit e2e bench fuzz audit image chart manifests
+.PHONY: help demo demo-down test tools lint unit e2e bench fuzz audit image chart manifests
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -16,7 +16,10 @@ demo: ## Start a local cluster and show two workspaces on it (needs root)
 demo-down: ## Remove the demo's cluster
 	$(CLUSTER) down
 
-test: lint unit e2e ## Run the lints, the unit tests and the end-to-end tests (needs root)
+test: tools lint unit e2e ## Run the lints, the unit tests and the end-to-end tests (needs root)
+
+tools: ## Fetch the programs that the tests need
+	@scripts/tools lint cluster test >/dev/null
 
 lint: ## Run rustfmt, clippy, shellcheck and helm lint, and check the generated manifests
 	cargo fmt --all --check

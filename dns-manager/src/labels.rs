@@ -16,7 +16,7 @@ pub(crate) const MANAGER: &str = "workspacedns.dev/manager";
 pub(crate) const MANAGED: &str = "workspacedns.dev/managed";
 /// Annotation on the ConfigMap: the Service's addresses.
 pub(crate) const ADDRESSES: &str = "workspacedns.dev/addresses";
-/// Annotation on the ConfigMap: the host namespaces whose pods may have been given those addresses.
+/// Annotation on the ConfigMap, and an empty workspace's Service: the namespaces whose pods may have those addresses.
 pub(crate) const SERVED: &str = "workspacedns.dev/served-namespaces";
 /// Annotation on the ConfigMap: when the workspace was first seen without namespaces.
 pub(crate) const EMPTY_SINCE: &str = "workspacedns.dev/empty-since";

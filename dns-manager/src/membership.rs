@@ -53,8 +53,18 @@ pub(crate) enum Membership {
     Outsider,
     /// With the namespace's entry in the workspace's mapping.
     Member(Workspace, Entry),
-    /// It is meant to be a member. The text says what is wrong, and the remedy.
-    Broken(String),
+    /// It is meant to be a member, of this workspace if that much can be read. The text gives the fault and the remedy.
+    Broken(Option<WorkspaceId>, String),
+}
+
+impl Membership {
+    /// The fault, if the namespace is broken and does not name another workspace. Only then may `id` keep it.
+    pub(crate) fn broken_in(&self, id: &WorkspaceId) -> Option<&str> {
+        match self {
+            Self::Broken(named, reason) if named.as_ref().is_none_or(|named| named == id) => Some(reason),
+            _ => None,
+        }
+    }
 }
 
 impl Rules {
@@ -75,7 +85,7 @@ impl Rules {
         };
         match labels.get(self.label()) {
             None => Membership::Outsider,
-            Some(workspace) if workspace.is_empty() => broken(host, self.label(), "it is empty"),
+            Some(workspace) if workspace.is_empty() => broken(host, None, self.label(), "it is empty"),
             Some(workspace) => member(host, workspace, WorkspaceId::of(workspace).object_name(), name, origin),
         }
     }
@@ -85,11 +95,11 @@ impl Rules {
             return Membership::Outsider;
         };
         match serde_json::from_str::<kcp::Locator>(text) {
-            Err(error) => broken(host, origin, error),
+            Err(error) => broken(host, None, origin, error),
             Ok(locator) if Some(&locator.sync_target.uid) != self.kcp_sync_target_uid.as_ref() => Membership::Outsider,
-            Ok(locator) if locator.cluster.is_empty() => broken(host, origin, "its cluster is empty"),
+            Ok(locator) if locator.cluster.is_empty() => broken(host, None, origin, "its cluster is empty"),
             Ok(locator) if !dns_mapping::is_label(&locator.object_name()) => {
-                broken(host, origin, "its sync target's name does not fit in a Service's")
+                broken(host, Some(&locator.cluster), origin, "its sync target's name does not fit in a Service's")
             }
             Ok(locator) => member(host, &locator.cluster, locator.object_name(), &locator.namespace, origin),
         }
@@ -129,15 +139,19 @@ fn member(host: &str, workspace: &str, object_name: String, name: &str, origin: 
         }
         Err(_) if !dns_mapping::is_label(&name.to_ascii_lowercase()) => broken(
             host,
+            Some(workspace),
             origin,
             format_args!("{name:.70?} is not a namespace's name (1 to 63 letters, digits and inner hyphens)"),
         ),
-        Err(error) => broken(host, "its name", error),
+        Err(error) => broken(host, Some(workspace), "its name", error),
     }
 }
 
-fn broken(host: &str, origin: &str, cause: impl std::fmt::Display) -> Membership {
-    Membership::Broken(format!("namespace {host} cannot join a workspace; correct {origin}: {cause}"))
+fn broken(host: &str, workspace: Option<&str>, origin: &str, cause: impl std::fmt::Display) -> Membership {
+    Membership::Broken(
+        workspace.map(WorkspaceId::of),
+        format!("namespace {host} cannot join a workspace; correct {origin}: {cause}"),
+    )
 }
 
 #[cfg(test)]
@@ -153,7 +167,7 @@ mod tests {
         match Settings::for_test(flags).rules.membership(&meta, "home") {
             Membership::Outsider => "outsider".into(),
             Membership::Member(workspace, entry) => format!("{} {entry}", workspace.object_name),
-            Membership::Broken(reason) => reason,
+            Membership::Broken(_, reason) => reason,
         }
     }
 

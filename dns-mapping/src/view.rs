@@ -140,7 +140,11 @@ impl View {
         let object = match Object::parse(name, zone) {
             Ok(object) => object,
             // A host may serve forms of its own in its zone.
-            Err(Local::Impossible) if self.unmapped == Unmapped::Forward && *zone == self.host_zone => {
+            Err(Local::Impossible)
+                if self.unmapped == Unmapped::Forward
+                    && *zone == self.host_zone
+                    && name.iter().all(|label| label != b"*") =>
+            {
                 return Route::Cluster(Lookup { host_name: HostName::new(name), via: Via::Unmapped, zone });
             }
             Err(local) => return Route::Local(local, zone),

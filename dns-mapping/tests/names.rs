@@ -82,6 +82,7 @@ fn with_a_zone_of_its_own_the_host_zone_holds_only_host_names() {
 #[test]
 fn forwarding_unmapped_names_leaves_mapped_ones_alone() {
     let view = view("own", Unmapped::Forward);
+    assert_eq!(route(&view, "*.*.svc.host"), "Impossible");
     assert_eq!(route(&view, "web.stranger.svc.own"), "web.stranger.svc.host.");
     assert_eq!(route(&view, "web.shop.svc.own"), "web.h1.svc.host.");
 }

@@ -121,7 +121,7 @@ impl Resolver<'_> {
             return Ok(HostReply::Final(Answer::negative(ResponseCode::NXDomain, lookup.zone)));
         }
 
-        let reply = self.ask(name, question.kind, question).await?;
+        let mut reply = self.ask(name, question.kind, question).await?;
         if lookup.via == Via::Unmapped && reply.response_code == ResponseCode::NoError {
             self.workspace.metrics.unmapped.inc();
             if let Some(suppressed) = self.workspace.unmapped_log.admit() {
@@ -131,6 +131,8 @@ impl Resolver<'_> {
         if !self.may_hide_alias(question, lookup, &reply) {
             return Ok(HostReply::Records(reply));
         }
+        // These are the host's own chase, and may be large.
+        reply.additionals = Vec::new();
         let revealed = Box::pin(self.ask_aside(name, RecordType::CNAME, question)).await?;
         match alias(&revealed.answers, name) {
             None => Ok(HostReply::Records(reply)),
@@ -171,7 +173,8 @@ impl Resolver<'_> {
         for kind in [RecordType::A, RecordType::AAAA].into_iter().take(families) {
             let addresses = Question { name: WorkspaceName::new(target), kind, dnssec: question.dnssec };
             for record in Box::pin(self.follow_aliases(addresses)).await?.answers {
-                if !answer.additionals.contains(&record) {
+                // Only an alias comes up in both families.
+                if record.record_type() != RecordType::CNAME || !answer.additionals.contains(&record) {
                     answer.additionals.push(record);
                 }
             }

@@ -34,7 +34,12 @@ impl Translation<'_> {
         let asked = self.asked();
         // In an answer, a host record stands only under the name that was asked. Others came of the host's own chase.
         reply.answers.retain(|record| record.name == *asked || self.view.zone_of(&record.name).is_none());
-        let section = |records: Vec<Record>| records.into_iter().filter_map(|record| self.record(record)).collect();
+        let section = |records: Vec<Record>| {
+            let mut kept: Vec<_> = records.into_iter().filter_map(|record| self.record(record)).collect();
+            // Otherwise one CNAME would hold on to the room of all that the host chased.
+            kept.shrink_to_fit();
+            kept
+        };
         let mut answer = Answer {
             // A code past 15 needs EDNS, and concerns our exchange with the upstream, not the client's with us.
             code: if code.high() > 0 { ResponseCode::ServFail } else { code },

@@ -66,6 +66,8 @@ admission:
   enabled: true
   # The API server must reach the manager's pods on this port.
   port: 8443
+  # Who may reach that port, as NetworkPolicy peers, such as [{ipBlock: {cidr: CONTROL_PLANE}}]. Default: anyone.
+  peers: []
 
 isolation:
   # disabled: the manager has no rights for it. opt-in: for workspaces with spec.isolation true.

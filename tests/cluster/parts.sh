@@ -47,7 +47,7 @@ CONF
 write_configs() {
   mkdir "$DIR/cni"
   cat >"$DIR/cni/10-bridge.conflist" <<JSON
-{"cniVersion": "1.0.0", "name": "pods", "plugins": [{
+{"cniVersion": "0.4.0", "name": "pods", "plugins": [{
   "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true,
   "ipam": {"type": "host-local", "dataDir": "/run/node/ipam",
     "ranges": [[{"subnet": "10.244.0.0/16"}], [{"subnet": "fd00:244::/64"}]]}}]}

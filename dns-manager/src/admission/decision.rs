@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Pod, PodSchedulingGate, PodSpec};
 use serde_json::{Value, json};
 
-use crate::{PodDns, Shut, WorkspaceDNS, labels};
+use crate::{PodDns, Shut, WorkspaceDNS, labels, plan::status::NO_NAMESPACES};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Decision {
@@ -29,7 +29,9 @@ pub(super) fn decide(
 ) -> Decision {
     let shut = resource.map_or(Some(Shut::NoWorkspace), |resource| resource.gate(place.host).err());
     let status = resource.and_then(|resource| resource.status.as_ref()).filter(|status| !status.nameservers.is_empty());
-    let Some(status) = status else {
+    // Until the manager has seen the new member, it may be about to give this address up.
+    let winding_down = matches!(&shut, Some(Shut::NotReady { reason, .. }) if reason == NO_NAMESPACES);
+    let Some(status) = status.filter(|_| !winding_down) else {
         return Decision::Wait(format!(
             "its workspace's nameserver has no address yet: {}",
             shut.unwrap_or(Shut::Unobserved)

@@ -4,6 +4,7 @@ pub(crate) mod certificate;
 mod decision;
 pub(crate) mod registration;
 pub(crate) mod server;
+mod standing;
 pub(crate) mod ungate;
 
 /// Holds the webhook's certificates.

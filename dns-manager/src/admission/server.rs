@@ -9,11 +9,8 @@ use daemon::{
 };
 use http_body_util::{BodyExt, Limited};
 use hyper::{Request, StatusCode, body::Incoming};
-use k8s_openapi::api::core::v1::{Namespace, Pod};
-use kube::{
-    Api,
-    core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
-};
+use k8s_openapi::api::core::v1::Pod;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::{Value, json};
 use tokio::{
@@ -25,8 +22,9 @@ use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 use super::{
     certificate::{Served, provider},
     decision::{Decision, Place, decide},
+    standing::{Standing, standing},
 };
-use crate::{PodDns, fleet::Manager, membership::Membership};
+use crate::{PodDns, fleet::Manager};
 
 /// The API server opens one for each pod that waits.
 const MAX_CONNECTIONS: usize = 1024;
@@ -93,31 +91,18 @@ async fn review(manager: &Manager, request: Request<Incoming>) -> anyhow::Result
 async fn admit(manager: &Manager, pod: &Pod, host: &str) -> Result<Option<(Vec<Value>, bool)>, String> {
     let Some(spec) = pod.spec.as_ref().filter(|spec| PodDns::applies_to(spec)) else { return Ok(None) };
     let deadline = Instant::now() + manager.settings.admission.admission_wait;
-    let (workspace, entry) = match membership(manager, host).await.map_err(|error| one_line(&error))? {
-        Membership::Member(workspace, entry) => (workspace, entry),
-        Membership::Broken(reason) => return Err(reason),
-        Membership::Outsider => return Ok(None),
+    let (id, name) = match standing(manager, host).await.map_err(|error| one_line(&error))? {
+        Standing::Member(id, name) => (id, name),
+        Standing::Broken(reason) => return Err(reason),
+        Standing::Outsider => return Ok(None),
     };
-    let place = Place { host, name: entry.workspace().as_str() };
+    let place = Place { host, name: &name };
     loop {
         let changed = pin!(manager.index_changed.notified());
-        let resource = manager.index.lock().resource(&workspace.id);
+        let resource = manager.index.lock().resource(&id);
         match decide(pod, spec, &place, resource.as_ref(), &manager.home.namespace) {
             Decision::Admit(patch, gated) => return Ok(Some((patch, gated))),
             Decision::Wait(reason) => timeout_at(deadline, changed).await.map_err(|_| reason)?,
         }
     }
-}
-
-/// A namespace and its first pod may come in one `kubectl apply`, ahead of our watch. So the index alone is believed
-/// only when it says "member".
-pub(super) async fn membership(manager: &Manager, name: &str) -> kube::Result<Membership> {
-    let known = manager.index.lock().namespace(name).map(|row| row.membership.clone());
-    if let Some(member @ Membership::Member(..)) = known {
-        return Ok(member);
-    }
-    let namespace = Api::<Namespace>::all(manager.client.clone()).get_metadata_opt(name).await?;
-    Ok(namespace.map_or(Membership::Outsider, |namespace| {
-        manager.settings.rules.membership(&namespace.metadata, &manager.home.namespace)
-    }))
 }

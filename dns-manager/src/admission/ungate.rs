@@ -8,26 +8,25 @@ use kube::{
 };
 use serde_json::json;
 
-use super::server::membership;
+use super::standing::{Standing, standing};
 use crate::{
     fleet::{
         Manager,
         write::{Failure, unless_gone},
     },
     labels,
-    membership::Membership,
 };
 
 /// Lifts them once the gate is open, or the namespace has left its workspace.
 pub(crate) async fn lift_gates(manager: &Manager, namespace: &str) -> Result<Next, Failure> {
     let pods = manager.index.lock().gated_pods(namespace);
     let open = !pods.is_empty()
-        && match membership(manager, namespace).await? {
-            Membership::Member(workspace, _) => {
-                manager.index.lock().resource(&workspace.id).is_some_and(|resource| resource.gate(namespace).is_ok())
+        && match standing(manager, namespace).await? {
+            Standing::Member(id, _) => {
+                manager.index.lock().resource(&id).is_some_and(|resource| resource.gate(namespace).is_ok())
             }
-            Membership::Broken(_) => false,
-            Membership::Outsider => true,
+            Standing::Broken(_) => false,
+            Standing::Outsider => true,
         };
     let mut result = Ok(Next::Idle);
     for pod in pods.iter().filter(|_| open) {

@@ -44,7 +44,7 @@ impl Tenants {
                 Membership::Member(workspace, _) if namespace.metadata.deletion_timestamp.is_none() => {
                     _ = tenants.members.insert(namespace.name_any(), workspace)
                 }
-                Membership::Broken(reason) => tenants.broken.push(reason),
+                Membership::Broken(_, reason) => tenants.broken.push(reason),
                 _ if namespace.name_any() == cluster.home => tenants.home_labels = namespace.labels().clone(),
                 _ => {}
             }

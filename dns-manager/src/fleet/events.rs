@@ -52,7 +52,7 @@ impl Manager {
 
     pub(super) async fn report_broken(&self, namespace: &str) -> Result<Next, Failure> {
         let membership = self.index.lock().namespace(namespace).map(|row| row.membership.clone());
-        if let Some(Membership::Broken(reason)) = membership {
+        if let Some(Membership::Broken(_, reason)) = membership {
             warn!(namespace, reason, "a namespace is left out");
             self.warn_namespace(namespace, &Problem::new("InvalidMembership", reason)).await?;
         }

@@ -87,7 +87,9 @@ impl Manager {
         let strangers = snapshot.objects.keys().filter(|kind| snapshot.object(**kind).is_none());
         outcome.refusals =
             strangers.map(|kind| name_taken(*kind, &self.home.namespace, &snapshot.workspace.object_name)).collect();
-        if outcome.refusals.is_empty() && (recheck.is_some() || !snapshot.members.is_empty()) {
+        // A nameserver that exists is kept up around a stranger's object. A new one is not started beside it.
+        let may_build = outcome.refusals.is_empty() || snapshot.object(Kind::ConfigMap).is_some();
+        if may_build && (recheck.is_some() || !snapshot.members.is_empty()) {
             self.converge_nameserver(&mut snapshot, &mut outcome, now).await?;
         } else {
             self.rollout.lock().withdraw(&id);
@@ -114,7 +116,11 @@ impl Manager {
         outcome: &mut Outcome,
         now: Timestamp,
     ) -> Result<(), Failure> {
-        let service = self.converge(&nameserver::service(snapshot), snapshot.live(Kind::Service)).await;
+        let service = if snapshot.may_write(Kind::Service) {
+            self.converge(&nameserver::service(snapshot), snapshot.live(Kind::Service)).await
+        } else {
+            Ok(false)
+        };
         if matches!(service, Ok(true)) {
             // The ConfigMap records the address that the Service was just given.
             *snapshot = self.snapshot(&snapshot.workspace.id);
@@ -135,7 +141,7 @@ impl Manager {
             .chain(nameserver::access(snapshot))
             .chain(pods)
             .chain(budget);
-        for desired in objects {
+        for desired in objects.filter(|desired| snapshot.may_write(desired.kind)) {
             // A stranger's object that appeared just now makes the create fail, and the next pass reports it.
             outcome.note(self.converge(&desired, snapshot.live(desired.kind)).await)?;
         }

@@ -32,9 +32,11 @@ impl From<kube::Error> for Failure {
 
 /// Says which object the API server refused, and what to do about it.
 fn explain(error: kube::Error, kind: Kind, namespace: &str, name: &str) -> Failure {
+    // A full address range, or another webhook that is down, is a 500 that concerns this object alone.
+    let lasts = |message: &str| ["allocate", "failed calling webhook"].iter().any(|cause| message.contains(cause));
     let status = match error {
         kube::Error::Api(status)
-            if status.code < 500 && ![409, 429].contains(&status.code) || status.message.contains("allocate") =>
+            if (status.code < 500 && ![409, 429].contains(&status.code)) || lasts(&status.message) =>
         {
             status
         }

@@ -173,7 +173,7 @@ impl Index {
             tasks.extend(self.dependents_of(&name).chain(self.ungate(&name)));
             tasks.extend(match row.membership {
                 Membership::Member(workspace, _) => Some(Task::Workspace(workspace.id)),
-                Membership::Broken(_) => Some(Task::Report(name)),
+                Membership::Broken(..) => Some(Task::Report(name)),
                 Membership::Outsider => None,
             });
         }
@@ -289,6 +289,15 @@ impl Index {
 
     pub(crate) fn resources(&self) -> impl Iterator<Item = WorkspaceDNS> {
         self.owned_table(Kind::WorkspaceDNS).into_iter().flat_map(Table::rows).filter_map(|row| row.live.parse())
+    }
+
+    /// The workspace that still publishes a namespace whose marks have broken, and its name for it.
+    pub(crate) fn last_standing(&self, namespace: &str, membership: &Membership) -> Option<(WorkspaceId, String)> {
+        self.resources().find_map(|resource| {
+            let id = WorkspaceId::stored(resource.metadata.name.as_deref()?);
+            membership.broken_in(&id)?;
+            Some((id, resource.status?.namespaces.remove(namespace)?))
+        })
     }
 
     pub(crate) fn gated_pods(&self, namespace: &str) -> Vec<String> {

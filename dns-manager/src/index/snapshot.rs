@@ -16,7 +16,7 @@ use super::{
     rows::{Seniority, ServiceRow},
 };
 use crate::{
-    WorkspaceDNS, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId, labels,
+    WorkspaceDNS, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId, kcp, labels,
     membership::{Membership, Source, Workspace},
     object::{Kind, Live},
     plan::{isolation, nameserver_policy},
@@ -74,8 +74,15 @@ impl Snapshot {
         self.object(kind).map(|object| &*object.live)
     }
 
+    /// Not if a stranger's object has the name, and no binding or pod may lean on a stranger's account or Role.
+    pub(crate) fn may_write(&self, kind: Kind) -> bool {
+        let taken = |kind| self.objects.contains_key(&kind) && self.object(kind).is_none();
+        let leans = matches!(kind, Kind::RoleBinding | Kind::Deployment);
+        !(taken(kind) || (leans && (taken(Kind::ServiceAccount) || taken(Kind::Role))))
+    }
+
     pub(crate) fn adopts(&self) -> bool {
-        self.settings.rules.source == Source::Kcp
+        self.settings.rules.source == Source::Kcp && self.workspace.object_name.starts_with(kcp::PREFIX)
     }
 
     /// What the ConfigMap records under an annotation.
@@ -119,10 +126,11 @@ impl Index {
         };
 
         let members: BTreeSet<_> = snapshot.members.iter().map(Member::host).collect();
-        let served = snapshot
-            .recorded(labels::SERVED)
-            .unwrap_or_default()
-            .split(',')
+        let recorded = [Kind::ConfigMap, Kind::Service].map(|kind| snapshot.live(kind)?.annotation(labels::SERVED));
+        let served = recorded
+            .into_iter()
+            .flatten()
+            .flat_map(|names| names.split(','))
             .chain(snapshot.status.namespaces.keys().map(String::as_str));
         snapshot.former = served
             .filter(|name| !members.contains(name) && self.namespace(name).is_some())
@@ -160,7 +168,7 @@ impl Index {
             .iter()
             .filter_map(|kind| self.owned_table(*kind))
             .flat_map(|table| table.group(id.as_str()));
-        let kcp_name = labelled.find(|(key, _)| key.0 == self.home.namespace && key.1.starts_with(crate::kcp::PREFIX));
+        let kcp_name = labelled.find(|(key, _)| key.0 == self.home.namespace && key.1.starts_with(kcp::PREFIX));
         let object_name = kcp_name.map_or_else(|| id.object_name(), |(key, _)| key.1.clone());
         Workspace { id: id.clone(), name: spec.workspace.clone().unwrap_or_else(|| id.to_string()), object_name }
     }
@@ -172,8 +180,8 @@ impl Index {
         });
         let broken = status.namespaces.iter().filter_map(|(host, name)| {
             let row = self.namespace(host)?;
-            let Membership::Broken(reason) = &row.membership else { return None };
-            Some((row, Entry::new(name, host).ok()?, Some(reason.clone())))
+            let reason = row.membership.broken_in(id)?;
+            Some((row, Entry::new(name, host).ok()?, Some(reason.to_owned())))
         });
         let member = |(row, entry, broken): (&super::rows::NamespaceRow, Entry, _)| {
             let host = entry.host().to_string();

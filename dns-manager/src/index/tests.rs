@@ -108,3 +108,38 @@ fn a_shared_services_change_wakes_the_isolated_workspaces_that_see_it() {
     assert_eq!(cluster.service(json!({"metadata": {"namespace": "databases", "name": "other"}})), []);
     assert_eq!(cluster.service(json!({"metadata": {"namespace": "databases", "name": "pg"}})), workspaces(&["a"]));
 }
+
+#[test]
+fn kcp_mode_adopts_only_what_has_kcps_name() {
+    let mut cluster = Cluster::new("--source=kcp --kcp-sync-target-uid=u");
+    cluster.object(Kind::Deployment, "bind", json!({"metadata": {"labels": null, "annotations": null}}));
+    assert!(cluster.snapshot("bind").object(Kind::Deployment).is_none());
+}
+
+#[test]
+fn a_broken_namespace_keeps_its_standing_unless_it_names_another_workspace() {
+    for (workspace, kept) in [("a", true), ("b", false)] {
+        let mut cluster = Cluster::new("");
+        cluster.resource("a", json!({"spec": {}, "status": {"namespaces": {"h1": "shop"}}}));
+        cluster.namespace("h1", workspace, "not_a_name", json!({}));
+        assert_eq!(cluster.snapshot("a").members.len(), usize::from(kept));
+        assert_eq!(cluster.0.last_standing("h1", &cluster.0.namespace("h1").unwrap().membership).is_some(), kept);
+    }
+}
+
+#[test]
+fn the_service_remembers_former_namespaces_when_the_configmap_is_gone() {
+    let mut cluster = Cluster::new("");
+    cluster.namespace("h1", "a", "shop", json!({"labels": null}));
+    cluster.object(Kind::Service, "a", json!({"metadata": {"annotations": {labels::SERVED: "h1,deleted"}}}));
+    assert_eq!(Vec::from_iter(cluster.snapshot("a").former), ["h1"]);
+}
+
+#[test]
+fn a_strangers_object_blocks_only_itself_and_what_would_lean_on_it() {
+    let mut cluster = Cluster::new("");
+    cluster.object(Kind::ServiceAccount, "a", json!({"metadata": {"labels": null, "annotations": null}}));
+    let snapshot = cluster.snapshot("a");
+    let blocked: Vec<_> = Kind::NAMESERVER.into_iter().filter(|kind| !snapshot.may_write(*kind)).collect();
+    assert_eq!(blocked, [Kind::ServiceAccount, Kind::RoleBinding, Kind::Deployment]);
+}

@@ -15,7 +15,7 @@ use super::{
     rules::{self, DNS},
 };
 use crate::{
-    index::snapshot::Snapshot,
+    index::snapshot::{Member, Snapshot},
     labels,
     object::{Desired, Kind},
     resource::NOT_ENABLED,
@@ -30,6 +30,11 @@ pub(crate) fn wanted(snapshot: &Snapshot) -> bool {
 
 pub(crate) fn active(snapshot: &Snapshot) -> bool {
     wanted(snapshot) && snapshot.can_isolate
+}
+
+/// Whether the workspace's policy is in place in a member namespace.
+pub(crate) fn confines(snapshot: &Snapshot, member: &Member) -> bool {
+    member.isolation_policy.as_ref().is_some_and(|policy| policy.workspace() == Some(snapshot.workspace.id.as_str()))
 }
 
 /// What an isolated workspace may reach because it is shared.
@@ -124,7 +129,14 @@ pub(crate) fn problems(snapshot: &Snapshot) -> Vec<Problem> {
             "the manager has no rights for isolation; set the chart value isolation.mode to opt-in",
         )];
     }
-    let mut problems = Vec::new();
+    let open = snapshot.members.iter().filter(|member| !member.seniority.terminating && !confines(snapshot, member));
+    let missing = |member: &Member| {
+        format!(
+            "namespace {} has no isolation policy, so its gate is shut; see the Reconciled condition",
+            member.host()
+        )
+    };
+    let mut problems: Vec<_> = open.map(|member| Problem::new("PolicyMissing", missing(member))).collect();
     let has_cidr =
         |address: &IpAddr| snapshot.host.pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv4() == address.is_ipv4());
     if snapshot.host.pod_cidrs.is_empty() || !nameserver::live_addresses(snapshot).iter().all(has_cidr) {
@@ -165,7 +177,8 @@ mod tests {
         cluster.namespace("h1", "a", "shop", json!({}));
         cluster.resource("a", json!({"spec": {}}));
         assert!(blocks(&mut cluster).is_empty());
-        assert_eq!(problems(&cluster.snapshot("a"))[0].reason, "PodNetworkUnknown");
+        let reasons: Vec<_> = problems(&cluster.snapshot("a")).iter().map(|problem| problem.reason).collect();
+        assert_eq!(reasons, ["PolicyMissing", "PodNetworkUnknown"]);
 
         let node = |name, cidrs| {
             serde_json::from_value(json!({"metadata": {"name": name}, "spec": {"podCIDRs": cidrs}})).unwrap()

@@ -65,7 +65,13 @@ pub(crate) fn service(snapshot: &Snapshot) -> Desired {
         "internalTrafficPolicy": "Cluster",
         "sessionAffinity": "None",
     });
-    object(snapshot, Kind::Service, json!({"spec": spec}))
+    let service = object(snapshot, Kind::Service, json!({"spec": spec}));
+    // With no members the status lists none, and one deleted ConfigMap must not make the address look unused.
+    if snapshot.members.is_empty() {
+        service.annotate(labels::SERVED, Vec::from_iter(snapshot.former.iter().cloned()).join(","))
+    } else {
+        service
+    }
 }
 
 /// Since when the workspace has had no namespaces, if it has none.

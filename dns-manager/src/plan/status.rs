@@ -5,6 +5,8 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
+use serde_json::Value;
+
 use super::{Problem, isolation, mapping, nameserver, pod_template};
 use crate::{
     WorkspaceDNSStatus, WorkspaceId,
@@ -39,20 +41,12 @@ pub(crate) fn status(snapshot: &Snapshot, outcome: &Outcome, now: Timestamp) -> 
     let (old, fleet) = (&snapshot.status, &snapshot.settings.nameserver);
     let published = mapping::published(snapshot);
     // No pod may start ahead of its isolation policy.
-    let confined = |member: &Member| {
-        !isolation::active(snapshot)
-            || member
-                .isolation_policy
-                .as_ref()
-                .is_some_and(|policy| policy.workspace() == Some(snapshot.workspace.id.as_str()))
-            || old.namespaces.contains_key(member.host())
-    };
+    let confined = |member: &Member| !isolation::active(snapshot) || isolation::confines(snapshot, member);
     let members =
         snapshot.members.iter().filter(|member| mapping::holds(&published, &member.entry) && confined(member));
     let namespaces: std::collections::BTreeMap<_, _> =
         members.map(|member| (member.host().to_owned(), member.entry.workspace().to_string())).collect();
 
-    let outdated = outdated(snapshot, outcome);
     let mut unreconciled = outcome.refusals.clone();
     pod_template::stub_zones(fleet, &snapshot.spec, &mut unreconciled);
     let condition = |kind: &str, fine: &str, problem: Option<Problem>| {
@@ -71,7 +65,7 @@ pub(crate) fn status(snapshot: &Snapshot, outcome: &Outcome, now: Timestamp) -> 
         condition(READY, "Serving", unready(snapshot, outcome)),
         condition("Reconciled", "Reconciled", Problem::summary(&unreconciled)),
         condition("MappingComplete", "Complete", Problem::summary(&outcome.mapping)),
-        condition(UP_TO_DATE, "Current", outdated.clone()),
+        condition(UP_TO_DATE, "Current", outdated(snapshot, outcome)),
     ];
     if isolation::wanted(snapshot) {
         conditions.push(condition(ISOLATED, "Isolated", Problem::summary(&isolation::problems(snapshot))));
@@ -83,16 +77,22 @@ pub(crate) fn status(snapshot: &Snapshot, outcome: &Outcome, now: Timestamp) -> 
             .filter(|_| has_objects || !snapshot.members.is_empty())
             .map(ToString::to_string)
             .collect(),
-        // New pods get a new zone only once every nameserver pod serves it.
-        zone: if outdated.is_some() && !old.zone.is_empty() {
-            old.zone.clone()
-        } else {
-            pod_template::zone(fleet, &snapshot.spec).to_string()
-        },
+        zone: served_zone(snapshot),
         namespace_count: namespaces.len().try_into().unwrap_or(i32::MAX),
         namespaces,
         conditions,
     }
+}
+
+/// New pods get a new zone only once every nameserver pod serves it.
+fn served_zone(snapshot: &Snapshot) -> String {
+    let settled = snapshot.object(Kind::Deployment).filter(|deployment| deployment.progress.settled());
+    let args = settled.and_then(|deployment| {
+        deployment.live.json().pointer_mut("/spec/template/spec/containers/0/args").map(Value::take)
+    });
+    let args: Vec<String> = args.and_then(|args| serde_json::from_value(args).ok()).unwrap_or_default();
+    let known = pod_template::flag(&args, "zone").chain([snapshot.status.zone.as_str()]).find(|zone| !zone.is_empty());
+    known.map_or_else(|| pod_template::zone(&snapshot.settings.nameserver, &snapshot.spec).to_string(), str::to_owned)
 }
 
 fn unready(snapshot: &Snapshot, outcome: &Outcome) -> Option<Problem> {

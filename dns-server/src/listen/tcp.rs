@@ -25,7 +25,7 @@ use crate::{
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Queries under way on one connection. More wait in its socket.
-const PIPELINE: usize = 16;
+const PIPELINE: usize = 8;
 
 pub(crate) async fn serve(listener: &TcpListener, cap: usize, workspace: &Arc<Workspace>) -> Infallible {
     daemon::connections::accept(listener, cap, |stream, client| converse(stream, client, workspace.clone())).await
@@ -38,9 +38,10 @@ async fn converse(stream: TcpStream, client: SocketAddr, workspace: Arc<Workspac
         Some((query, reader))
     });
     let replies = queries.map(|query| handler::reply(workspace.clone(), query, client, Protocol::Tcp, Instant::now()));
-    let mut replies = pin!(replies.buffer_unordered(PIPELINE));
+    // As tasks they finish while a write blocks, and so hold encoded bytes and not the far larger records.
+    let mut replies = pin!(replies.map(tokio::spawn).buffer_unordered(PIPELINE));
     while let Some(reply) = replies.next().await {
-        let Some(reply) = reply else { continue };
+        let Ok(Some(reply)) = reply else { continue };
         let framed = [&(reply.len() as u16).to_be_bytes(), reply.as_slice()].concat();
         if !matches!(timeout(WRITE_TIMEOUT, writer.write_all(&framed)).await, Ok(Ok(()))) {
             return;

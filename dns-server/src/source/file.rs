@@ -59,9 +59,9 @@ fn read(path: &Path) -> anyhow::Result<Pairs> {
         return document::parse(&read_text(path, &mut budget)?);
     }
     // The kubelet swaps `..data` in one step, so through it we see one whole version.
-    let folder = path.join("..data").canonicalize().unwrap_or_else(|_| path.to_owned());
+    let mounted = path.join("..data").canonicalize().ok();
     let mut pairs = Pairs::new();
-    for file in fs::read_dir(folder)? {
+    for file in fs::read_dir(mounted.as_deref().unwrap_or(path))? {
         let file = file?;
         let key = file.file_name().to_string_lossy().into_owned();
         if !key.starts_with('.') && file.path().is_file() {
@@ -69,6 +69,7 @@ fn read(path: &Path) -> anyhow::Result<Pairs> {
             pairs.push((key, value));
         }
     }
+    ensure!(mounted.is_some() || !pairs.is_empty(), "the folder is empty");
     Ok(pairs)
 }
 

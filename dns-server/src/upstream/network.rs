@@ -53,8 +53,9 @@ impl Exchange for Network {
 
 impl Network {
     async fn over_tcp(&self, server: SocketAddr, request: DnsRequest) -> Result<Message, NetError> {
-        let _turn = self.tcp_turns.acquire().await;
         let client = TcpClientStream::exchange(server, None, DEADLINE, None, self.sockets.0.clone()).await?;
+        // Only once connected, so that a server whose TCP port is blocked takes no turn from the others.
+        let _turn = self.tcp_turns.acquire().await;
         let reply = client.send(request.clone()).first_answer().await?.into_message();
         // Truncated even here, it holds all that a message can, so it is as whole as it will get.
         if reply.queries == request.queries { Ok(reply) } else { Err("the reply is to another question".into()) }

@@ -62,3 +62,15 @@ fn a_mounted_configmap_is_followed_across_the_kubelets_swaps() {
         publish(&server.mapping, next);
     }
 }
+
+#[test]
+fn an_emptied_folder_is_a_deleted_mapping() {
+    let server = Server::launch(by_namespace().address, &[], |folder| {
+        fs::create_dir(folder).unwrap();
+        fs::write(folder.join("shop"), "h1").unwrap();
+    });
+    eventually("the mapping", || server.lookup(WEB) == "10.0.0.1");
+    fs::remove_file(server.mapping.join("shop")).unwrap();
+    eventually("the report", || server.log().contains("the folder is empty"));
+    assert_eq!(server.lookup(WEB), "10.0.0.1");
+}

@@ -68,4 +68,20 @@ spec:
   ports:
     # By name, so that a pod without the webhook is no endpoint.
     - {name: webhook, port: 443, targetPort: webhook}
+{{- with .Values.admission.peers }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: dns-manager
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "workspace-dns.labels" "dns-manager" | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: dns-manager}
+  ingress:
+    - from: {{ toJson . }}
+      ports: [{port: {{ $.Values.admission.port }}}]
+    - ports: [{port: 8080}]
+{{- end }}
 {{- end }}
