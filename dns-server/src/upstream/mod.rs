@@ -2,6 +2,7 @@
 
 mod monitor;
 mod network;
+mod sockets;
 
 use std::{
     cmp::Reverse,
