@@ -8,6 +8,7 @@ use sha2::{Digest, Sha224};
 pub(crate) const LOCATORS: [&str; 2] = ["kcp.io/namespace-locator", "kcp.dev/namespace-locator"];
 pub(crate) const TENANT_LABEL: &str = "kcp.io/tenant-id";
 pub(crate) const PREFIX: &str = "kcp-dns-";
+pub(crate) const CONTAINER: &str = "kcp-dns";
 /// Where kcp's nameserver listens.
 pub(crate) const PORT: u16 = 5353;
 

@@ -15,8 +15,7 @@ fn rollout_reasons(release: &Release) -> Vec<String> {
 
 #[test]
 fn no_lookup_fails_across_an_upgrade_a_bad_image_its_revert_and_a_manager_kill() {
-    let release =
-        Release::install("upgrade", json!({"maxConcurrentRollouts": 1, "nameserver": {"lameDuckSeconds": 5}}));
+    let release = Release::install("upgrade", json!({"maxConcurrentRollouts": 1}));
     let namespaces = ["a", "b", "c"].map(|workspace| (workspace, release.join(workspace, "shop")));
     let addresses = namespaces.each_ref().map(|(workspace, namespace)| release.await_gate(workspace, namespace));
     let probers =

@@ -4,13 +4,16 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::table::Row;
-use crate::{labels, plan::Problem};
+use crate::{kcp, labels, plan::Problem};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct PodRow {
     /// The `app` label, which for a nameserver is its objects' name.
     pub(crate) app: Option<String>,
     pub(crate) args: Vec<String>,
+    /// Whether its container is kcp's.
+    pub(crate) is_kcps: bool,
+    pub(crate) ready: bool,
     /// Why it is not ready, once there is a reason.
     pub(crate) problem: Option<Problem>,
     /// For a manager: the features that `retire` told it to stop.
@@ -20,9 +23,13 @@ pub(crate) struct PodRow {
 impl From<Pod> for PodRow {
     fn from(pod: Pod) -> Self {
         let container = pod.spec.as_ref().and_then(|spec| spec.containers.first());
+        let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
         Self {
             app: pod.labels().get("app").cloned(),
             args: container.and_then(|container| container.args.clone()).unwrap_or_default(),
+            is_kcps: container.is_some_and(|container| container.name == kcp::CONTAINER),
+            ready: pod.metadata.deletion_timestamp.is_none()
+                && conditions.any(|found| found.type_ == "Ready" && found.status == "True"),
             problem: problem(&pod),
             retired: pod.annotations().get(labels::RETIRED).cloned().unwrap_or_default(),
         }

@@ -49,6 +49,23 @@ pub(crate) fn addresses(snapshot: &Snapshot) -> Vec<IpAddr> {
     }
 }
 
+/// kcp's pod has no lame-duck period: it closes its port while kube-proxy still sends it queries, and a resolver that
+/// is refused twice gives up. So it leaves the Service once ours is ready, and is stopped only this much later.
+const HANDOVER_SECONDS: i32 = 10;
+
+fn has_kcp_pod(snapshot: &Snapshot) -> bool {
+    snapshot.pods.iter().any(|pod| pod.is_kcps)
+}
+
+fn service_selector(snapshot: &Snapshot) -> Value {
+    let workspace = &snapshot.workspace;
+    if has_kcp_pod(snapshot) && snapshot.pods.iter().any(|pod| pod.ready && !pod.is_kcps) {
+        json!(pod_template::labels(&workspace.object_name, workspace.id.as_str()))
+    } else {
+        json!({"app": workspace.object_name})
+    }
+}
+
 pub(crate) fn service(snapshot: &Snapshot) -> Desired {
     let addresses = addresses(snapshot);
     // A name lets old and new pods listen on different ports during a rollout. But kcp's pods name no port.
@@ -60,7 +77,7 @@ pub(crate) fn service(snapshot: &Snapshot) -> Desired {
         "clusterIPs": addresses,
         "ipFamilies": Vec::from_iter(addresses.iter().map(|address| if address.is_ipv4() { "IPv4" } else { "IPv6" })),
         "ipFamilyPolicy": "PreferDualStack",
-        "selector": {"app": snapshot.workspace.object_name},
+        "selector": service_selector(snapshot),
         "ports": [port("dns", "UDP"), port("dns-tcp", "TCP")],
         "internalTrafficPolicy": "Cluster",
         "sessionAffinity": "None",
@@ -133,6 +150,7 @@ pub(crate) fn deployment(snapshot: &Snapshot, version: &Version) -> Desired {
         "replicas": replicas(snapshot),
         "selector": {"matchLabels": {"app": name}},
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+        "minReadySeconds": has_kcp_pod(snapshot).then_some(HANDOVER_SECONDS),
         "progressDeadlineSeconds": 120,
         "revisionHistoryLimit": 1,
         "template": template,
@@ -176,6 +194,21 @@ mod tests {
                 cluster.object(Kind::ConfigMap, "a", json!({"metadata": {"annotations": {labels::ADDRESSES: text}}}))
             });
             assert_eq!(addresses(&cluster.snapshot("a")), parse_all::<IpAddr>(expected), "{case}");
+        }
+    }
+
+    #[test]
+    fn kcps_pod_leaves_the_service_once_ours_is_ready_and_before_it_is_stopped() {
+        let mut snapshot = Cluster::new("").snapshot("a");
+        let pod = |is_kcps, ready| crate::index::pod::PodRow { is_kcps, ready, ..Default::default() };
+        for (pods, only_ours, delayed) in [
+            (vec![pod(true, true), pod(false, false)], false, true),
+            (vec![pod(true, true), pod(false, true)], true, true),
+            (vec![pod(false, true)], false, false),
+        ] {
+            snapshot.pods = pods;
+            assert_eq!(service_selector(&snapshot).get("app.kubernetes.io/name").is_some(), only_ours);
+            assert_eq!(deployment(&snapshot, &Version::Current).body["spec"]["minReadySeconds"].is_number(), delayed);
         }
     }
 
