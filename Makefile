@@ -23,6 +23,8 @@ tools: ## Fetch the programs that the tests need
 
 lint: ## Run rustfmt, clippy, shellcheck and helm lint, and check the generated manifests
 	cargo fmt --all --check
+	@# rustfmt skips a whole statement if one line of it cannot be made to fit.
+	! grep -rnE '.{121}' --include='*.rs' --exclude-dir=target .
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	PATH="$$(scripts/tools lint):$$PATH" && \

@@ -33,15 +33,19 @@ pub fn bind(address: SocketAddr, kind: Type) -> io::Result<Socket> {
         socket.set_only_v6(false)?;
     }
     socket.set_reuse_address(kind == Type::STREAM)?;
-    socket.bind(&address.into())?;
+    socket.bind(&address.into()).map_err(|error| cannot_listen(address, &error))?;
     Ok(socket)
 }
 
 /// Listens for TCP connections.
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = bind(address, Type::STREAM)?;
-    socket.listen(1024)?;
+    socket.listen(1024).map_err(|error| cannot_listen(address, &error))?;
     TcpListener::from_std(socket.into())
+}
+
+fn cannot_listen(address: SocketAddr, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
 }
 
 /// Serves each connection in a task. At `cap`, the oldest connection makes way, so idle clients lock nobody out.

@@ -7,6 +7,7 @@ pub mod http;
 pub mod list;
 pub mod log;
 pub mod metrics;
+pub mod network_policy;
 pub mod process;
 pub mod queue;
 pub mod watch;

@@ -126,22 +126,14 @@ impl fmt::Debug for Gate {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
     fn the_gate_needs_a_current_ready_condition_and_the_namespace() {
-        let gate = |status: &str, observed: i64, namespace: &str| {
-            let condition = json!({"type": "Ready", "status": status, "observedGeneration": observed, "reason": "R", "message": "m", "lastTransitionTime": "2026-01-01T00:00:00Z"});
-            let status = json!({"nameservers": ["10.96.0.5"], "zone": "z", "namespaces": {"h1": "shop"}, "conditions": [condition]});
-            serde_json::from_value::<WorkspaceDNS>(json!({"metadata": {"generation": 2}, "spec": {}, "status": status}))
-                .unwrap()
-                .gate(namespace)
-        };
+        let gate = |ready, observed, namespace| WorkspaceDNS::for_test(ready, observed, &["10.96.0.5"]).gate(namespace);
         assert_eq!(gate("True", 2, "h1"), Ok(PodDns::new(vec!["10.96.0.5".into()], "z", "shop")));
         assert_eq!(gate("True", 1, "h1"), Err(Shut::Unobserved));
         assert_eq!(gate("True", 2, "shop"), Err(Shut::Unmapped("shop".into())));
-        assert_eq!(gate("False", 2, "h1"), Err(Shut::NotReady { reason: "R".into(), message: "m".into() }));
+        assert_eq!(gate("False", 2, "h1"), Err(Shut::NotReady { reason: "Why".into(), message: "m".into() }));
     }
 }

@@ -1,5 +1,7 @@
 //! The labels, and other names, that objects carry.
 
+pub(crate) use daemon::network_policy::NAMESPACE_NAME;
+
 /// On a host namespace: its workspace. On a nameserver's objects: the workspace's ID.
 pub const WORKSPACE: &str = "workspacedns.dev/workspace";
 /// On a host namespace or Service: the namespace's name in the workspace.
@@ -31,9 +33,9 @@ pub(crate) const RETIRED: &str = "workspacedns.dev/retired";
 
 /// The name of the manager's Deployment, Service and Lease.
 pub(crate) const MANAGER_NAME: &str = "dns-manager";
+/// The label and value on every one of a nameserver's objects.
+pub(crate) const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", MANAGER_NAME);
 /// Selects the manager's pods.
 pub(crate) const MANAGER_PODS: &str = "app.kubernetes.io/name=dns-manager";
-/// The label by which the API server lets selectors name a namespace.
-pub(crate) const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 /// On an EndpointSlice: its Service.
 pub(crate) const SERVICE_NAME: &str = "kubernetes.io/service-name";

@@ -19,6 +19,7 @@ mod cli;
 mod diagnose;
 mod fleet;
 mod gate;
+mod home;
 mod id;
 mod index;
 mod kcp;
@@ -28,7 +29,6 @@ mod object;
 mod plan;
 mod pod_dns;
 mod resource;
-mod retire;
 mod selector;
 mod settings;
 

@@ -36,7 +36,8 @@ pub(crate) struct Rules {
     #[arg(long, env = "KCP_SYNC_TARGET_UID", value_name = "UID", required_if_eq("source", "kcp"))]
     kcp_sync_target_uid: Option<String>,
     /// Serve only the namespaces that this label selector picks
-    #[arg(long, env = "NAMESPACE_SELECTOR", value_name = "SELECTOR", default_value = "", hide_default_value = true, value_parser = selector::parse)]
+    #[arg(long, env = "NAMESPACE_SELECTOR", value_name = "SELECTOR", default_value = "", hide_default_value = true)]
+    #[arg(value_parser = selector::parse)]
     namespace_selector: Selector,
 }
 
@@ -206,7 +207,8 @@ mod tests {
     #[test]
     fn kcp_objects_keep_the_names_that_kcp_gave_them() {
         let locator = |uid: &str, key: &str, cluster: &str| {
-            json!({"syncTarget": {"cluster": "root:org:ws", "name": "us-west1", "uid": uid}, key: cluster, "namespace": "test"}).to_string()
+            let target = json!({"cluster": "root:org:ws", "name": "us-west1", "uid": uid});
+            json!({"syncTarget": target, key: cluster, "namespace": "test"}).to_string()
         };
         for (key, text, expected) in [
             (0, locator("syncTargetUID", "cluster", "root:org:ws"), "kcp-dns-us-west1-1nuzj7pw-2fcy2vpi test: host"),

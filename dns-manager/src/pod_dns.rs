@@ -98,8 +98,16 @@ mod tests {
 
     #[test]
     fn the_pods_own_settings_follow_ours_within_the_limits() {
-        let own = json!({"nameservers": ["1.1.1.1", "10.96.0.5", "2.2.2.2", "3.3.3.3"], "searches": ["z", "corp"], "options": [{"name": "ndots", "value": "2"}]});
-        let expected = json!({"nameservers": ["10.96.0.5", "1.1.1.1", "2.2.2.2"], "searches": ["shop.svc.z", "svc.z", "z", "corp"], "options": own["options"]});
+        let own = json!({
+            "nameservers": ["1.1.1.1", "10.96.0.5", "2.2.2.2", "3.3.3.3"],
+            "searches": ["z", "corp"],
+            "options": [{"name": "ndots", "value": "2"}],
+        });
+        let expected = json!({
+            "nameservers": ["10.96.0.5", "1.1.1.1", "2.2.2.2"],
+            "searches": ["shop.svc.z", "svc.z", "z", "corp"],
+            "options": own["options"],
+        });
         assert_eq!(applied(json!({"dnsConfig": own})), expected);
         let long: Vec<_> = (0..32).map(|n| format!("{n:0>100}")).collect();
         assert_eq!(applied(json!({"dnsConfig": {"searches": long}}))["searches"].as_array().unwrap().len(), 23);

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 /// The condition that opens the gate.
 pub(crate) const READY: &str = "Ready";
@@ -29,7 +30,8 @@ pub(crate) const NOT_ENABLED: &str = "NotEnabled";
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Address","type":"string","jsonPath":".status.nameservers[0]"}"#,
     printcolumn = r#"{"name":"Namespaces","type":"integer","jsonPath":".status.namespaceCount"}"#,
-    printcolumn = r#"{"name":"Rollout","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"UpToDate\")].reason"}"#,
+    printcolumn = r#"{"name":"Rollout","type":"string","priority":1,
+        "jsonPath":".status.conditions[?(@.type==\"UpToDate\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -106,6 +108,24 @@ impl WorkspaceDNS {
     }
 }
 
+#[cfg(test)]
+impl WorkspaceDNS {
+    /// At generation 2, with host namespace `h1` as `shop` in zone `z`.
+    pub(crate) fn for_test(ready: &str, observed_generation: i64, nameservers: &[&str]) -> Self {
+        let condition = json!({
+            "type": READY,
+            "status": ready,
+            "observedGeneration": observed_generation,
+            "reason": "Why",
+            "message": "m",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        });
+        let status =
+            json!({"nameservers": nameservers, "zone": "z", "namespaces": {"h1": "shop"}, "conditions": [condition]});
+        serde_json::from_value(json!({"metadata": {"generation": 2}, "spec": {}, "status": status})).unwrap()
+    }
+}
+
 macro_rules! label {
     () => {
         "[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?"
@@ -120,8 +140,14 @@ fn shares_schema(_: &mut SchemaGenerator) -> Schema {
         "maxProperties": 256,
         "additionalProperties": {"type": "string", "maxLength": 127, "pattern": KEY},
         "x-kubernetes-validations": [
-            {"rule": format!("self.all(key, key.matches('{KEY}'))"), "message": "each key must be NAMESPACE or SERVICE.NAMESPACE"},
-            {"rule": "self.all(key, key.contains('.') == self[key].contains('.'))", "message": "a namespace must map to a namespace, and a SERVICE.NAMESPACE to a SERVICE.NAMESPACE"},
+            {
+                "rule": format!("self.all(key, key.matches('{KEY}'))"),
+                "message": "each key must be NAMESPACE or SERVICE.NAMESPACE",
+            },
+            {
+                "rule": "self.all(key, key.contains('.') == self[key].contains('.'))",
+                "message": "a namespace must map to a namespace, and a SERVICE.NAMESPACE to a SERVICE.NAMESPACE",
+            },
         ],
     })
 }
@@ -142,15 +168,18 @@ fn stub_zones_schema(_: &mut SchemaGenerator) -> Schema {
             "items": {"type": "string", "maxLength": 64, "pattern": address},
         },
         "x-kubernetes-validations": [
-            {"rule": format!("self.all(key, key.size() <= 128 && key.matches('{ZONE}'))"), "message": "each key must be a DNS zone of at most 128 characters"},
+            {
+                "rule": format!("self.all(key, key.size() <= 128 && key.matches('{ZONE}'))"),
+                "message": "each key must be a DNS zone of at most 128 characters",
+            },
         ],
     })
 }
 
 /// The CRD. A WorkspaceDNS needs no `spec`, since every field of it is optional.
-pub(crate) fn definition() -> serde_json::Value {
-    let mut crd = serde_json::json!(<WorkspaceDNS as kube::CustomResourceExt>::crd());
+pub(crate) fn definition() -> Value {
+    let mut crd = json!(<WorkspaceDNS as kube::CustomResourceExt>::crd());
     let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-    schema["properties"]["spec"]["default"] = serde_json::json!({});
+    schema["properties"]["spec"]["default"] = json!({});
     crd
 }

@@ -18,19 +18,25 @@ use crate::{Unmapped, membership::Rules};
 
 /// Where a nameserver serves its probes and metrics.
 pub(crate) const HTTP_PORT: u16 = 8080;
+/// Those of kubeadm, Kubespray, RKE2 and OpenShift.
+const HOST_DNS_SERVICES: &str =
+    "kube-system/kube-dns,kube-system/coredns,kube-system/rke2-coredns-rke2-coredns,openshift-dns/dns-default";
 
 #[derive(Clone, Debug, clap::Parser)]
 pub(crate) struct Settings {
     #[command(flatten)]
     pub(crate) rules: Rules,
     /// A mapping entry for every workspace; an empty value means none
-    #[arg(long = "share", env = "SHARE", value_name = "NAME=HOST_NAME", default_value = "kubernetes.default=kubernetes.default", value_delimiter = ',', value_parser = parse_share)]
+    #[arg(long = "share", env = "SHARE", value_name = "NAME=HOST_NAME")]
+    #[arg(default_value = "kubernetes.default=kubernetes.default", value_delimiter = ',', value_parser = parse_share)]
     pub(crate) shares: Vec<Share>,
     /// How many nameserver pods a workspace gets by default
-    #[arg(long, env = "REPLICAS", default_value_t = 1, value_name = "COUNT", value_parser = value_parser!(i32).range(1..=50))]
+    #[arg(long, env = "REPLICAS", default_value_t = 1, value_name = "COUNT")]
+    #[arg(value_parser = value_parser!(i32).range(1..=50))]
     pub(crate) replicas: i32,
     /// How many workspaces may be upgrading at a time
-    #[arg(long, env = "MAX_CONCURRENT_ROLLOUTS", default_value_t = 5, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, env = "MAX_CONCURRENT_ROLLOUTS", default_value_t = 5, value_name = "COUNT")]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
     pub(crate) max_concurrent_rollouts: u16,
     /// How long a workspace's objects outlive its last namespace
     #[arg(long, env = "DELETION_GRACE", default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
@@ -39,13 +45,15 @@ pub(crate) struct Settings {
     #[arg(long, env = "GATE_DELAY", default_value = "500ms", value_name = "DURATION", value_parser = parse_duration)]
     pub(crate) gate_delay: Duration,
     /// How many workspaces to reconcile at a time
-    #[arg(long, env = "CONCURRENCY", default_value_t = 16, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, env = "CONCURRENCY", default_value_t = 16, value_name = "COUNT")]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
     pub(crate) concurrency: u16,
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, env = "HTTP_LISTEN", default_value = "8080", value_name = "[IP:]PORT", value_parser = parse_listen)]
     pub(crate) http_listen: SocketAddr,
     /// This replica's name, for the lease and for `retire`
-    #[arg(long, env = "POD_NAME", value_name = "NAME", default_value_t = format!("dns-manager-{}", std::process::id()), hide_default_value = true)]
+    #[arg(long, env = "POD_NAME", value_name = "NAME")]
+    #[arg(default_value_t = format!("dns-manager-{}", std::process::id()), hide_default_value = true)]
     pub(crate) pod_name: String,
     #[command(flatten)]
     pub(crate) log: daemon::log::Options,
@@ -75,10 +83,12 @@ pub(crate) struct Nameserver {
     #[arg(long, env = "UNMAPPED", default_value = "hide", ignore_case = true)]
     pub(crate) unmapped: Unmapped,
     /// A stub zone for every workspace
-    #[arg(long = "stub-zone", env = "STUB_ZONE", value_name = "ZONE=IP[:PORT]", value_delimiter = ',', value_parser = parse_stub)]
+    #[arg(long = "stub-zone", env = "STUB_ZONE", value_name = "ZONE=IP[:PORT]", value_delimiter = ',')]
+    #[arg(value_parser = parse_stub)]
     pub(crate) stub_zones: Vec<(String, SocketAddr)>,
     /// The host's DNS [default: what the kubelet gives each pod]
-    #[arg(long = "upstream", env = "UPSTREAM", value_name = "IP[:PORT]", value_delimiter = ',', value_parser = parse_server)]
+    #[arg(long = "upstream", env = "UPSTREAM", value_name = "IP[:PORT]", value_delimiter = ',')]
+    #[arg(value_parser = parse_server)]
     pub(crate) upstreams: Vec<SocketAddr>,
     /// The port that nameserver pods listen on
     #[arg(long = "nameserver-port", env = "NAMESERVER_PORT", default_value_t = 5353, value_parser = parse_port)]
@@ -88,7 +98,8 @@ pub(crate) struct Nameserver {
     pub(crate) lame_duck_seconds: u16,
     /// More pod settings, as JSON: resources, nodeSelector, tolerations, priorityClassName, imagePullSecrets,
     /// imagePullPolicy and extraArgs
-    #[arg(long = "nameserver-pod", env = "NAMESERVER_POD", default_value = "{}", value_name = "JSON", value_parser = parse_json::<PodOptions>)]
+    #[arg(long = "nameserver-pod", env = "NAMESERVER_POD", default_value = "{}", value_name = "JSON")]
+    #[arg(value_parser = parse_json::<PodOptions>)]
     pub(crate) pod: PodOptions,
 }
 
@@ -107,7 +118,8 @@ pub(crate) struct PodOptions {
 #[derive(Clone, Debug, Args)]
 pub(crate) struct Admission {
     /// Serve the pod webhook, behind the Service named dns-manager
-    #[arg(id = "admission", long = "admission", env = "ADMISSION", value_name = "BOOL", default_value_t = false, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
+    #[arg(id = "admission", long = "admission", env = "ADMISSION", value_name = "BOOL", default_value_t = false)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
     pub(crate) enabled: bool,
     /// Where to serve it
     #[arg(long, env = "WEBHOOK_LISTEN", default_value = "8443", value_name = "[IP:]PORT", value_parser = parse_listen)]
@@ -116,7 +128,8 @@ pub(crate) struct Admission {
     #[arg(long, env = "ADMISSION_WAIT", default_value = "25s", value_name = "DURATION", value_parser = parse_duration)]
     pub(crate) admission_wait: Duration,
     /// How often the webhook's certificate is replaced
-    #[arg(long, env = "CERTIFICATE_ROTATION", default_value = "30d", value_name = "DURATION", value_parser = parse_rotation)]
+    #[arg(long, env = "CERTIFICATE_ROTATION", default_value = "30d", value_name = "DURATION")]
+    #[arg(value_parser = parse_rotation)]
     pub(crate) certificate_rotation: Duration,
 }
 
@@ -145,11 +158,12 @@ pub(crate) struct Network {
     #[arg(long = "pod-cidr", env = "POD_CIDR", value_name = "CIDR", value_delimiter = ',')]
     pub(crate) pod_cidrs: Vec<IpNet>,
     /// The Services in front of the host's DNS; those that do not exist are ignored
-    #[arg(long = "host-dns-service", env = "HOST_DNS_SERVICE", value_name = "NAMESPACE/NAME", value_delimiter = ',', value_parser = parse_service,
-        default_value = "kube-system/kube-dns,kube-system/coredns,kube-system/rke2-coredns-rke2-coredns,openshift-dns/dns-default")]
+    #[arg(long = "host-dns-service", env = "HOST_DNS_SERVICE", value_name = "NAMESPACE/NAME", value_delimiter = ',')]
+    #[arg(default_value = HOST_DNS_SERVICES, value_parser = parse_service)]
     pub(crate) host_dns_services: Vec<Key>,
     /// Where else the host's DNS listens [default: NodeLocal DNSCache's addresses, and this pod's nameservers]
-    #[arg(long = "host-dns-address", env = "HOST_DNS_ADDRESS", value_name = "IP[:PORT]", value_delimiter = ',', value_parser = parse_server)]
+    #[arg(long = "host-dns-address", env = "HOST_DNS_ADDRESS", value_name = "IP[:PORT]", value_delimiter = ',')]
+    #[arg(value_parser = parse_server)]
     pub(crate) host_dns_addresses: Vec<SocketAddr>,
     /// The API server's addresses [default: those of the kubernetes Service]
     #[arg(long = "api-server-address", env = "API_SERVER_ADDRESS", value_name = "IP:PORT", value_delimiter = ',')]
@@ -159,11 +173,36 @@ pub(crate) struct Network {
     pub(crate) api_server_by_port: bool,
 }
 
+/// What needs rights of its own across the cluster, and so can be turned off and retired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Feature {
+    /// The webhook, its certificate, and the scheduling gates on pods
+    Admission,
+    /// The isolation policies
+    Isolation,
+}
+
+impl Feature {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Admission => "admission",
+            Self::Isolation => "isolation",
+        }
+    }
+}
+
 /// Aliases, because clap reads a meaning of its own into `Vec` and `Option`.
 type Peers = Vec<NetworkPolicyPeer>;
 type Share = Option<Entry>;
 
 impl Settings {
+    pub(crate) fn enables(&self, feature: Feature) -> bool {
+        match feature {
+            Feature::Admission => self.admission.enabled,
+            Feature::Isolation => self.network.isolation != Isolation::Disabled,
+        }
+    }
+
     pub(crate) fn shares(&self) -> impl Iterator<Item = &Entry> {
         self.shares.iter().flatten()
     }

@@ -7,8 +7,7 @@ use std::time::Instant;
 use crate::{
     answer::Dnssec,
     cache::{self, Cache},
-    handler::{ADVERTISED_PAYLOAD, udp_limit},
-    wire::{HEADER, name_end, record},
+    wire::{ADVERTISED_PAYLOAD, HEADER, name_end, record, udp_limit},
 };
 
 /// A name, its type and class, and the cache's flags.

@@ -10,6 +10,7 @@ mod metrics;
 mod options;
 mod resolve;
 mod server;
+mod settings;
 mod source;
 mod throttle;
 mod translate;

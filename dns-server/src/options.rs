@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use daemon::connections::parse_listen;
 use dns_mapping::{Unmapped, Zone, parse_server, parse_stub_zone};
 
-use crate::workspace::Settings;
+use crate::settings::Settings;
 
 const EXAMPLES: &str = "Examples:
   # In a pod, following a ConfigMap through the API
@@ -46,7 +46,8 @@ pub struct Options {
     #[arg(long, env = "HOST_ZONE", default_value = "cluster.local", value_name = "ZONE")]
     host_zone: Zone,
     /// Send a zone's questions to a server of its own; repeat it for more zones or servers
-    #[arg(long, env = "STUB_ZONE", value_name = "ZONE=IP[:PORT]", value_delimiter = ',', value_parser = parse_stub_zone)]
+    #[arg(long, env = "STUB_ZONE", value_name = "ZONE=IP[:PORT]", value_delimiter = ',')]
+    #[arg(value_parser = parse_stub_zone)]
     stub_zone: Vec<(Zone, SocketAddr)>,
     /// Cluster names outside the mapping: hide them, or forward them and show other tenants' names
     #[arg(long, env = "UNMAPPED", default_value = "hide", value_parser = ["hide", "forward"], ignore_case = true)]
@@ -55,13 +56,16 @@ pub struct Options {
     #[arg(long, env = "CACHE_BYTES", default_value_t = 2 << 20, value_name = "BYTES")]
     cache_bytes: u32,
     /// The most queries that may wait for an upstream; more get SERVFAIL at once
-    #[arg(long, env = "MAX_IN_FLIGHT", default_value_t = 512, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, env = "MAX_IN_FLIGHT", default_value_t = 512, value_name = "COUNT")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     max_in_flight: u16,
     /// The most TCP connections; one more closes the oldest
-    #[arg(long, env = "MAX_TCP_CONNECTIONS", default_value_t = 256, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, env = "MAX_TCP_CONNECTIONS", default_value_t = 256, value_name = "COUNT")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) max_tcp_connections: u16,
     /// How long to keep answering after SIGTERM, while kube-proxy turns traffic away
-    #[arg(long, env = "LAME_DUCK", default_value = "15s", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "LAME_DUCK", default_value = "15s", value_name = "DURATION")]
+    #[arg(value_parser = humantime::parse_duration)]
     pub(crate) lame_duck: Duration,
     /// Log each query, up to 1,000 a second; this turns the fast path off
     #[arg(long, env = "LOG_QUERIES")]

@@ -28,7 +28,8 @@ pub(crate) struct Resolver<'a> {
     pub(crate) loaded: bool,
 }
 
-type Outcome<T> = Result<T, Answer>;
+/// The error is a failed answer, such as SERVFAIL, which ends the whole question.
+type Attempt<T> = Result<T, Answer>;
 
 impl Resolver<'_> {
     pub(crate) async fn resolve(&self, question: &Question) -> Answer {
@@ -48,7 +49,7 @@ impl Resolver<'_> {
         }
     }
 
-    async fn follow_aliases(&self, mut question: Question) -> Outcome<Answer> {
+    async fn follow_aliases(&self, mut question: Question) -> Attempt<Answer> {
         let mut aliases: Vec<(WorkspaceName, Answer)> = Vec::new();
         let mut answer = loop {
             let Step { answer, follow } = self.step(&question).await?;
@@ -80,7 +81,7 @@ impl Resolver<'_> {
         Ok(answer)
     }
 
-    async fn step(&self, question: &Question) -> Outcome<Step> {
+    async fn step(&self, question: &Question) -> Attempt<Step> {
         let route = self.view.route(&question.name);
         if let Some(answer) = self.locally(question, &route) {
             return Ok(Step { answer, follow: None });
@@ -100,19 +101,19 @@ impl Resolver<'_> {
         })
     }
 
-    async fn ask(&self, name: &Name, kind: RecordType, question: &Question) -> Outcome<Message> {
+    async fn ask(&self, name: &Name, kind: RecordType, question: &Question) -> Attempt<Message> {
         let upstreams = &self.workspace.upstreams;
         let stub = upstreams.stub_zone(name).filter(|_| self.view.zone_of(name).is_none());
         upstreams.ask(stub, name, kind, question.dnssec).await.ok_or_else(|| Answer::failure(Trouble::Unreachable))
     }
 
     /// A lookup that only helps to read another's reply. If it fails, that reply cannot be trusted.
-    async fn ask_aside(&self, name: &Name, kind: RecordType, question: &Question) -> Outcome<Message> {
+    async fn ask_aside(&self, name: &Name, kind: RecordType, question: &Question) -> Attempt<Message> {
         let reply = self.ask(name, kind, question).await?;
         if is_failure(reply.response_code) { Err(Answer::bare(ResponseCode::ServFail)) } else { Ok(reply) }
     }
 
-    async fn ask_host(&self, question: &Question, lookup: &Lookup<'_>) -> Outcome<HostReply> {
+    async fn ask_host(&self, question: &Question, lookup: &Lookup<'_>) -> Attempt<HostReply> {
         let name = &lookup.host_name;
         // CoreDNS before 1.9 reads `any` like `*`. If `*` in its place gets an answer, the host is one of those.
         if let Some(starred) = star_for_any(name, self.view)
@@ -160,7 +161,7 @@ impl Resolver<'_> {
     }
 
     /// An ExternalName's SRV: its target is a workspace name, so its addresses are ours to look up.
-    async fn external_srv(&self, question: &Question, reply: Message, target: &Name) -> Outcome<Answer> {
+    async fn external_srv(&self, question: &Question, reply: Message, target: &Name) -> Attempt<Answer> {
         let mut answer = Answer { authoritative: true, ..Answer::default() };
         for mut record in reply.answers {
             if matches!(&record.data, RData::SRV(srv) if srv.target == *target) {

@@ -14,11 +14,7 @@ use hickory_server::{
     proto::op::{Message, MessageType},
 };
 
-use crate::{
-    handler,
-    upstream::Exchange,
-    workspace::{Settings, Workspace},
-};
+use crate::{handler, settings::Settings, upstream::Exchange, workspace::Workspace};
 
 #[cfg(test)]
 mod properties;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use daemon::{connections, process::Signals};
 use futures::{FutureExt, StreamExt, TryFutureExt, stream::FuturesUnordered};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -20,9 +20,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let workspace = Arc::new(Workspace::new(options.settings()?, Box::new(Network::default())));
     let mappings = source::follow(&options, &workspace).await?;
-    let (udp, tcp) = listen::bind(options.listen).with_context(|| format!("cannot listen on {}", options.listen))?;
-    let http = connections::listen(options.http_listen)
-        .with_context(|| format!("cannot listen on {}", options.http_listen))?;
+    let (udp, tcp) = listen::bind(options.listen)?;
+    let http = connections::listen(options.http_listen)?;
     info!(dns = %tcp.local_addr()?, http = %http.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
 
     let shutdown = async {

@@ -1,8 +1,17 @@
-//! Walking the records of an encoded message (RFC 1035, section 4.1) without decoding them.
+//! Encoded messages (RFC 1035, section 4.1): their sizes, and walking their records without decoding them.
 
 pub(crate) const HEADER: usize = 12;
 /// In the header's third byte.
 pub(crate) const TRUNCATED: u8 = 2;
+/// The UDP payload that fits any path without fragments.
+pub(crate) const ADVERTISED_PAYLOAD: u16 = 1232;
+/// The longest query that we read, and the longest reply that we send over UDP.
+pub(crate) const LONGEST_PACKET: u16 = 4096;
+
+/// How long a UDP reply may be, given the query's EDNS payload size (RFC 6891, section 6.2.5).
+pub(crate) fn udp_limit(payload: Option<u16>) -> u16 {
+    payload.unwrap_or(0).clamp(512, LONGEST_PACKET)
+}
 
 /// The offset after the name that starts at `at`.
 pub(crate) fn name_end(wire: &[u8], mut at: usize) -> Option<usize> {

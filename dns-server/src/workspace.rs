@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -11,7 +10,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use dns_mapping::{Mapping, Unmapped, View, Zone};
+use dns_mapping::{Mapping, View};
 use futures::{FutureExt, channel::oneshot, future::Shared};
 use hickory_server::proto::op::ResponseCode;
 use parking_lot::Mutex;
@@ -24,23 +23,13 @@ use crate::{
     fast_path,
     metrics::{Metrics, Outcome},
     resolve::Resolver,
+    settings::Settings,
     throttle::Throttle,
     upstream::{Exchange, Upstreams},
 };
 
 /// How long a client with a stale answer to fall back on waits for a new one (RFC 8767, section 5).
 const PATIENCE: Duration = Duration::from_millis(1800);
-
-pub(crate) struct Settings {
-    pub(crate) zone: Zone,
-    pub(crate) host_zone: Zone,
-    pub(crate) unmapped: Unmapped,
-    pub(crate) upstreams: Vec<SocketAddr>,
-    pub(crate) stub_zones: BTreeMap<Zone, Vec<SocketAddr>>,
-    pub(crate) cache_bytes: u64,
-    pub(crate) max_in_flight: u32,
-    pub(crate) log_queries: bool,
-}
 
 type Flight = Shared<oneshot::Receiver<Answer>>;
 

@@ -61,7 +61,10 @@ mod tests {
                 "annotations": {names::SOURCE_UID: when("namesake", "0").unwrap_or("1")},
                 "deletionTimestamp": when("terminating", "2026-01-01T00:00:00Z"),
             },
-            "status": {"phase": when("finished", "Succeeded"), "conditions": [{"type": when("copied", status::COPIED)}]},
+            "status": {
+                "phase": when("finished", "Succeeded"),
+                "conditions": [{"type": when("copied", status::COPIED)}],
+            },
         });
         (words != "absent").then(|| serde_json::from_value(object).unwrap())
     }

@@ -87,7 +87,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn names_that_read_alike_get_different_dns_labels(a in "[a-z]{1,63}", b in "[a-z]{1,9}", c in "\\PC{0,253}") {

@@ -24,10 +24,12 @@ pub struct Options {
     #[arg(long, env = "HOST_NAMESPACE", value_name = "NAMESPACE", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) host_namespace: String,
     /// The port that nameserver pods listen on, for NetworkPolicies that allow DNS
-    #[arg(long, env = "NAMESERVER_PORT", default_value_t = 5353, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, env = "NAMESERVER_PORT", default_value_t = 5353, value_name = "PORT")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) nameserver_port: u16,
     /// Where to serve /healthz, /readyz and /metrics
-    #[arg(long, env = "HTTP_LISTEN", default_value = "8080", value_name = "[IP:]PORT", value_parser = daemon::connections::parse_listen)]
+    #[arg(long, env = "HTTP_LISTEN", default_value = "8080", value_name = "[IP:]PORT")]
+    #[arg(value_parser = daemon::connections::parse_listen)]
     pub(crate) http_listen: SocketAddr,
     #[command(flatten)]
     pub(crate) log: daemon::log::Options,

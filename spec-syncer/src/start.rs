@@ -45,8 +45,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         .with_context(|| format!("cannot use --workspace-kubeconfig {}", options.workspace_kubeconfig.display()))?;
     let host = cluster::connect(options.kubeconfig.as_deref(), options.context.clone()).await?;
     host_namespace::check(&host, &target.host_namespace).await?;
-    let listener = connections::listen(options.http_listen)
-        .with_context(|| format!("cannot listen on {}", options.http_listen))?;
+    let listener = connections::listen(options.http_listen)?;
 
     info!(workspace = options.workspace, host_namespace = target.host_namespace, "starting");
     let gate = Gate::watch(host.clone(), &target.sync_target_namespace, &target.workspace);

@@ -7,8 +7,8 @@ use crate::{PodDns, Shut, WorkspaceDNS, labels, plan::status::NO_NAMESPACES};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Decision {
-    /// With a JSON Patch, and whether that leaves the pod gated.
-    Admit(Vec<Value>, bool),
+    /// With a JSON Patch, which may leave the pod behind our scheduling gate.
+    Admit { patch: Vec<Value>, gated: bool },
     /// It cannot be admitted yet, for this reason.
     Wait(String),
 }
@@ -59,7 +59,7 @@ pub(super) fn decide(
         pod_labels.insert(labels::MANAGER.into(), home.into());
         patch.push(set("/metadata/labels", json!(pod_labels)));
     }
-    Decision::Admit(patch, gated)
+    Decision::Admit { patch, gated }
 }
 
 #[cfg(test)]
@@ -67,14 +67,11 @@ mod tests {
     use super::*;
 
     fn admit(mut pod: Value, ready: &str, nameservers: &[&str]) -> Result<Value, String> {
-        let condition = json!({"type": "Ready", "status": ready, "reason": "Why", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
-        let status =
-            json!({"nameservers": nameservers, "zone": "z", "namespaces": {"h1": "shop"}, "conditions": [condition]});
-        let resource = serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap();
+        let resource = WorkspaceDNS::for_test(ready, 2, nameservers);
         let typed: Pod = serde_json::from_value(pod.clone()).unwrap();
         match decide(&typed, typed.spec.as_ref().unwrap(), &Place { host: "h1", name: "shop" }, Some(&resource), "home")
         {
-            Decision::Admit(patch, _) => {
+            Decision::Admit { patch, .. } => {
                 json_patch::patch(&mut pod, &serde_json::from_value::<json_patch::Patch>(json!(patch)).unwrap())
                     .unwrap()
             }

@@ -7,6 +7,8 @@ pub(crate) mod server;
 mod standing;
 pub(crate) mod ungate;
 
+/// The webhook's name, which the API server quotes when a call fails.
+pub(crate) const WEBHOOK: &str = "pods.workspacedns.dev";
 /// Holds the webhook's certificates.
 pub(crate) const SECRET: &str = "dns-manager-webhook";
 

@@ -8,13 +8,13 @@ use k8s_openapi::{ByteString, jiff::Timestamp};
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::{SECRET, certificate::Certificates, configuration_name};
+use super::{SECRET, WEBHOOK, certificate::Certificates, configuration_name};
 use crate::{
     fleet::{Manager, write::Failure},
     labels,
     object::{Desired, Kind, Live, Write},
-    retire::Feature,
     selector,
+    settings::Feature,
 };
 
 pub(crate) async fn maintain(manager: &Manager) -> Result<Next, Failure> {
@@ -48,8 +48,7 @@ pub(crate) async fn maintain(manager: &Manager) -> Result<Next, Failure> {
 
 /// The certificates that a configuration trusts.
 pub(crate) fn bundle(configuration: &Live) -> Vec<u8> {
-    let bundle = configuration.json().pointer_mut("/webhooks/0/clientConfig/caBundle").map(serde_json::Value::take);
-    bundle.and_then(|bundle| serde_json::from_value::<ByteString>(bundle).ok()).unwrap_or_default().0
+    configuration.field::<ByteString>("/webhooks/0/clientConfig/caBundle").unwrap_or_default().0
 }
 
 async fn put(manager: &Manager, desired: &Desired, live: Option<&Live>) -> Result<(), Failure> {
@@ -72,9 +71,18 @@ async fn put(manager: &Manager, desired: &Desired, live: Option<&Live>) -> Resul
 fn configuration(manager: &Manager, certificates: &Certificates) -> Desired {
     let home = &manager.home.namespace;
     let webhook = json!({
-        "name": "pods.workspacedns.dev",
-        "clientConfig": {"service": {"namespace": home, "name": labels::MANAGER_NAME, "port": 443}, "caBundle": certificates.bundle()},
-        "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "scope": "Namespaced"}],
+        "name": WEBHOOK,
+        "clientConfig": {
+            "service": {"namespace": home, "name": labels::MANAGER_NAME, "port": 443},
+            "caBundle": certificates.bundle(),
+        },
+        "rules": [{
+            "operations": ["CREATE"],
+            "apiGroups": [""],
+            "apiVersions": ["v1"],
+            "resources": ["pods"],
+            "scope": "Namespaced",
+        }],
         // By namespace alone: a tenant could set any label on a pod.
         "namespaceSelector": selector::to_api(manager.settings.rules.all_members(home)),
         "objectSelector": {},

@@ -101,7 +101,7 @@ async fn admit(manager: &Manager, pod: &Pod, host: &str) -> Result<Option<(Vec<V
         let changed = pin!(manager.index_changed.notified());
         let resource = manager.index.lock().resource(&id);
         match decide(pod, spec, &place, resource.as_ref(), &manager.home.namespace) {
-            Decision::Admit(patch, gated) => return Ok(Some((patch, gated))),
+            Decision::Admit { patch, gated } => return Ok(Some((patch, gated))),
             Decision::Wait(reason) => timeout_at(deadline, changed).await.map_err(|_| reason)?,
         }
     }

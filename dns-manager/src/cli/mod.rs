@@ -1,5 +1,6 @@
 //! The command line. It follows kubectl's habits.
 
+mod retire;
 mod wait;
 
 use std::{
@@ -9,12 +10,12 @@ use std::{
 };
 
 use clap::{CommandFactory, Parser};
+use kube::Client;
 
 use crate::{
     diagnose::{doctor, explain},
     fleet, resource,
-    retire::{self, Feature},
-    settings::Settings,
+    settings::{Feature, Settings},
 };
 
 /// The exit code of a command that could not do its job. 1 means that it did, and the answer is no.
@@ -46,9 +47,9 @@ enum Command {
     #[command(after_help = "Example:\n  dns-manager wait team-a --for-namespace team-a-shop --timeout 2m")]
     Wait(wait::Options),
     /// Follow one lookup, and say why it fails
-    #[command(
-        after_help = "Examples:\n  dns-manager explain team-a db.data --from shop\n  dns-manager explain team-a _http._tcp.web.shop SRV -o json"
-    )]
+    #[command(after_help = "Examples:
+  dns-manager explain team-a db.data --from shop
+  dns-manager explain team-a _http._tcp.web.shop SRV -o json")]
     Explain(explain::Options),
     /// Check a cluster, before or after installing
     #[command(after_help = "Examples:\n  dns-manager doctor\n  dns-manager doctor --source capsule -o json")]
@@ -84,6 +85,12 @@ struct Cluster {
     namespace: Option<String>,
 }
 
+impl Cluster {
+    async fn connect(&self) -> anyhow::Result<Client> {
+        daemon::cluster::connect(self.kubeconfig.as_deref(), self.context.clone()).await
+    }
+}
+
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
 pub(crate) fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
     match stdout().write_all(text.as_ref()) {
@@ -94,30 +101,29 @@ pub(crate) fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
 
 /// Runs the program.
 pub fn main() -> ExitCode {
-    let Cli { command, cluster } = Cli::parse();
+    let cli = Cli::parse();
     daemon::process::main("dns-manager", FAILED, async {
-        let yes = match command {
-            Command::Crd => print(serde_saphyr::to_string(&resource::definition())?).map(|()| true),
-            Command::Completion { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "dns-manager", &mut script);
-                print(script).map(|()| true)
-            }
-            command => {
-                let client = daemon::cluster::connect(cluster.kubeconfig.as_deref(), cluster.context).await?;
-                let home = daemon::cluster::home(cluster.namespace);
-                match command {
-                    Command::Run(settings) => fleet::run(client, home, *settings).await.map(|()| true),
-                    Command::Wait(options) => wait::run(client, &home, options).await,
-                    Command::Explain(options) => explain::run(client, home, options).await,
-                    Command::Doctor(options) => doctor::run(client, home, options).await,
-                    Command::Retire { features } => retire::run(&client, &home, &features).await.map(|()| true),
-                    Command::Crd | Command::Completion { .. } => Ok(true),
-                }
-            }
-        }?;
-        Ok(if yes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if run(cli).await? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     })
+}
+
+/// Returns whether the answer is yes.
+async fn run(Cli { command, cluster }: Cli) -> anyhow::Result<bool> {
+    let home = daemon::cluster::home(cluster.namespace.clone());
+    match command {
+        Command::Wait(options) => return wait::run(cluster.connect().await?, &home, options).await,
+        Command::Explain(options) => return explain::run(cluster.connect().await?, home, options).await,
+        Command::Doctor(options) => return doctor::run(cluster.connect().await?, home, options).await,
+        Command::Run(settings) => fleet::run(cluster.connect().await?, home, *settings).await?,
+        Command::Retire { features } => retire::run(&cluster.connect().await?, &home, &features).await?,
+        Command::Crd => print(serde_saphyr::to_string(&resource::definition())?)?,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "dns-manager", &mut script);
+            print(script)?;
+        }
+    }
+    Ok(true)
 }
 
 #[cfg(test)]
@@ -133,12 +139,20 @@ mod tests {
                 assert!(flag.get_env().is_some(), "{flag}");
             }
             let help = command.get_after_help().unwrap().to_string();
-            for example in help.lines().filter(|line| line.starts_with("  dns-manager")) {
-                assert!(
-                    Cli::try_parse_from(example.split_whitespace().take_while(|word| *word != "|")).is_ok(),
-                    "{example}"
-                );
-            }
+            help.lines().filter(|line| line.starts_with("  dns-manager")).for_each(assert_parses);
         }
+    }
+
+    #[test]
+    fn every_command_in_the_manual_parses() {
+        let pages = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
+        let manual: String = pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap()).collect();
+        let commands: Vec<_> = manual.lines().filter(|line| line.starts_with("dns-manager ")).collect();
+        assert!(commands.len() >= 5, "{commands:?}");
+        commands.into_iter().for_each(assert_parses);
+    }
+
+    fn assert_parses(line: &str) {
+        assert!(Cli::try_parse_from(line.split_whitespace().take_while(|word| *word != "|")).is_ok(), "{line}");
     }
 }

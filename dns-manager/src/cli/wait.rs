@@ -16,7 +16,8 @@ pub(super) struct Options {
     #[arg(long, env = "FOR_NAMESPACE", value_name = "HOST_NAMESPACE", value_delimiter = ',')]
     for_namespace: Vec<String>,
     /// When to give up; 0 checks once
-    #[arg(long, env = "TIMEOUT", default_value = "5m", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "TIMEOUT", default_value = "5m", value_name = "DURATION")]
+    #[arg(value_parser = humantime::parse_duration)]
     timeout: Duration,
 }
 

@@ -1,100 +1,109 @@
-//! Checks of the host cluster: its DNS, its cluster domain and its pod network.
+//! Checks of the host cluster: our CRD in it, its DNS, its cluster domain and its pod network.
+
+use std::net::IpAddr;
 
 use anyhow::Context;
+use dns_mapping::Zone;
 use ipnet::IpNet;
-use k8s_openapi::api::{core::v1::Node, discovery::v1::EndpointSlice};
-use kube::{ResourceExt, api::ListParams};
-
-use super::{Cluster, Finding, some_of};
-use crate::{
-    index::rows::{NodeRow, SliceRow},
-    labels,
-    settings::{Isolation, Settings},
+use k8s_openapi::{
+    api::core::v1::{Node, Pod},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
+use kube::{CustomResourceExt, ResourceExt, api::ListParams};
+use serde_json::Value;
+
+use super::{
+    Cluster,
+    finding::{Finding, some_of},
+};
+use crate::{
+    WorkspaceDNS,
+    index::rows::NodeRow,
+    settings::{Feature, Settings},
+};
+
+pub(super) async fn crd(cluster: &Cluster) -> anyhow::Result<Finding> {
+    let name = WorkspaceDNS::crd_name();
+    let found = cluster.all::<CustomResourceDefinition>().get_metadata_opt(name).await?;
+    Ok(if found.is_some_and(|crd| crd.metadata.deletion_timestamp.is_none()) {
+        Finding::ok("CRD", format!("{name} is installed"))
+    } else {
+        let remedy = "install the chart, or run `dns-manager crd | kubectl apply -f -`";
+        Finding::error("MissingCRD", format!("{name} is not installed"), remedy)
+    })
+}
 
 pub(super) async fn dns(cluster: &Cluster, settings: &Settings) -> anyhow::Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for (namespace, name) in &settings.network.host_dns_services {
-        let slices = cluster
-            .within::<EndpointSlice>(namespace)
-            .list(&ListParams::default().labels(&format!("{}={name}", labels::SERVICE_NAME)))
-            .await?;
-        match slices.into_iter().filter_map(SliceRow::new).map(|slice| slice.serving).max() {
-            Some(true) => {
-                findings.push(Finding::ok("HostDNS", format!("Service {namespace}/{name} has ready endpoints")))
+        let service = format!("Service {namespace}/{name}");
+        findings.extend(cluster.is_serving(namespace, name).await?.map(|serving| {
+            if serving {
+                Finding::ok("HostDNS", format!("{service} has ready endpoints"))
+            } else {
+                Finding::error(
+                    "HostDNSDown",
+                    format!("{service} has no ready endpoints"),
+                    "repair the host's DNS first",
+                )
             }
-            Some(false) => findings.push(Finding::error(
-                "HostDNSDown",
-                format!("Service {namespace}/{name} has no ready endpoints"),
-                "repair the host's DNS first",
-            )),
-            None => {}
-        }
+        }));
     }
     if findings.is_empty() && settings.network.host_dns_addresses.is_empty() {
         let message = "found no Service in front of the host's DNS, so NetworkPolicies may cut nameservers off from it";
-        findings.push(Finding::warning(
-            "HostDNSNotFound",
-            message,
-            "name it in the chart value network.hostDNSServices",
-        ));
+        let remedy = "name it in the chart value network.hostDNSServices";
+        findings.push(Finding::warning("HostDNSNotFound", message, remedy));
     }
     Ok(findings)
 }
 
 /// Compares `configured` with what a kubelet gives its pods.
-pub(super) async fn zone(cluster: &Cluster, configured: &str) -> anyhow::Result<Vec<Finding>> {
-    let nodes = cluster.all::<Node>().list_metadata(&ListParams::default().limit(3)).await?;
-    let mut config = Err(anyhow::anyhow!("the cluster has no nodes"));
-    for node in nodes {
-        let request =
-            hyper::Request::get(format!("/api/v1/nodes/{}/proxy/configz", node.name_any())).body(Vec::new())?;
-        config = cluster.client.request::<serde_json::Value>(request).await.map_err(Into::into);
-        if config.is_ok() {
-            break;
-        }
-    }
-    let actual = config?["kubeletconfig"]["clusterDomain"]
-        .as_str()
-        .context("the kubelet has no clusterDomain")?
-        .parse::<dns_mapping::Zone>()?
-        .to_string();
-    Ok(vec![if actual == configured {
+pub(super) async fn zone(cluster: &Cluster, configured: &str) -> anyhow::Result<Finding> {
+    let config = kubelet_config(cluster).await?;
+    let domain = config["kubeletconfig"]["clusterDomain"].as_str().context("the kubelet has no clusterDomain")?;
+    let actual = domain.parse::<Zone>()?.to_string();
+    Ok(if actual == configured {
         Finding::ok("HostZone", format!("the host's cluster domain is {actual}"))
     } else {
         let message = format!("the host's cluster domain is {actual}, but nameservers ask it for {configured}");
         Finding::error("WrongHostZone", message, format!("set the chart value hostZone to {actual}"))
-    }])
+    })
 }
 
-pub(super) async fn pod_network(cluster: &Cluster, settings: &Settings) -> anyhow::Result<Vec<Finding>> {
+/// From the first of a few nodes that gives it, since one may be down.
+async fn kubelet_config(cluster: &Cluster) -> anyhow::Result<Value> {
+    let mut failure = anyhow::anyhow!("the cluster has no nodes");
+    for node in cluster.all::<Node>().list_metadata(&ListParams::default().limit(3)).await? {
+        let request = hyper::Request::get(format!("/api/v1/nodes/{}/proxy/configz", node.name_any()));
+        match cluster.client.request(request.body(Vec::new())?).await {
+            Ok(config) => return Ok(config),
+            Err(error) => failure = error.into(),
+        }
+    }
+    Err(failure)
+}
+
+pub(super) async fn pod_network(cluster: &Cluster, settings: &Settings) -> anyhow::Result<Finding> {
     let mut cidrs = settings.network.pod_cidrs.clone();
     if cidrs.is_empty() {
-        cidrs =
-            daemon::list::filter_map(&cluster.all::<Node>(), ListParams::default(), |node| Some(NodeRow::from(node).0))
-                .await?
-                .concat();
+        let of_node = |node: Node| Some(NodeRow::from(node).0);
+        cidrs = daemon::list::filter_map(&cluster.all(), ListParams::default(), of_node).await?.concat();
     }
     let cidrs = IpNet::aggregate(&cidrs);
     // Some network plugins ignore the Nodes' ranges, and then isolation would take the pod network for the outside.
-    let stray = |pod: k8s_openapi::api::core::v1::Pod| {
-        let address: std::net::IpAddr = pod
-            .status?
-            .pod_ip
-            .filter(|_| pod.spec.is_some_and(|spec| spec.host_network != Some(true)))?
-            .parse()
-            .ok()?;
-        (!cidrs.iter().any(|cidr| cidr.contains(&address))).then_some(address)
-    };
     let sample = cluster.all().list(&ListParams::default().fields("status.phase=Running").limit(100)).await?;
-    let shown = some_of(&Vec::from_iter(cidrs.iter().map(IpNet::to_string)));
-    let finding = if settings.network.isolation == Isolation::Disabled { Finding::warning } else { Finding::error };
+    let stray = sample.into_iter().filter_map(own_address).find(|own| !cidrs.iter().any(|cidr| cidr.contains(own)));
+    let (cause, message) = match stray {
+        _ if cidrs.is_empty() => ("PodNetworkUnknown", "the Nodes give no pod network".to_owned()),
+        Some(stray) => ("WrongPodNetwork", format!("a pod has the address {stray}, outside {}", some_of(&cidrs))),
+        None => return Ok(Finding::ok("PodNetwork", format!("the pod network is {}", some_of(&cidrs)))),
+    };
     let remedy = "before using isolation, set the chart value network.podCIDRs";
-    Ok(vec![match sample.into_iter().find_map(stray) {
-        _ if cidrs.is_empty() => finding("PodNetworkUnknown", "the Nodes give no pod network".to_owned(), remedy),
-        Some(address) => {
-            finding("WrongPodNetwork", format!("a pod has the address {address}, outside {shown}"), remedy)
-        }
-        None => Finding::ok("PodNetwork", format!("the pod network is {shown}")),
-    }])
+    Ok(Finding::error(cause, message, remedy).only_warning_if(!settings.enables(Feature::Isolation)))
+}
+
+/// A pod's address, unless it is its node's.
+fn own_address(pod: Pod) -> Option<IpAddr> {
+    pod.spec.filter(|spec| spec.host_network != Some(true))?;
+    pod.status?.pod_ip?.parse().ok()
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Context;
-use dns_mapping::{Mapping, View, WorkspaceName};
+use dns_mapping::{Mapping, View, WorkspaceName, Zone};
 use hickory_proto::{
     op::{Message, Query},
     rr::RecordType,
@@ -22,20 +22,18 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Cluster, Finding, checked};
-use crate::{
-    WorkspaceDNS, kcp, labels,
-    plan::{pod_template::flag, status::is_alarming},
-    resource::READY,
-    settings::HTTP_PORT,
+use super::{
+    Cluster,
+    finding::{Finding, checked_all},
 };
+use crate::{labels, plan::server_args::ServerArgs, settings::HTTP_PORT};
 
 const PATIENCE: Duration = Duration::from_secs(8);
 
 pub(super) struct Nameserver {
     /// The published mapping, under the Deployment's settings.
     pub(super) view: View,
-    pub(super) args: Vec<String>,
+    pub(super) stub_zones: Vec<Zone>,
     api: Api<Pod>,
     running: Vec<Pod>,
 }
@@ -48,74 +46,37 @@ struct Status {
     upstreams: BTreeMap<String, bool>,
 }
 
-fn args(pod: Option<&k8s_openapi::api::core::v1::PodSpec>) -> Vec<String> {
-    pod.and_then(|pod| pod.containers.first()?.args.clone()).unwrap_or_default()
-}
-
-/// The conditions of a workspace that call for a person.
-pub(super) fn conditions(resource: &WorkspaceDNS) -> Vec<Finding> {
-    let name = resource.name_any();
-    let Some(status) = &resource.status else {
-        return vec![Finding::error(
-            "NotReconciled",
-            format!("workspace {name} has no status"),
-            "check that dns-manager is running, and read its log",
-        )];
-    };
-    let findings = status
-        .conditions
-        .iter()
-        .filter(|condition| is_alarming(condition) || (condition.type_ == READY && condition.status != "True"));
-    let finding = |condition: &k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition| {
-        // A condition's message is the fault, a semicolon, and the remedy.
-        let (fault, remedy) = condition
-            .message
-            .split_once("; ")
-            .unwrap_or((&condition.message, "see `kubectl describe` of the nameserver's pods"));
-        let is_outage = condition.type_ == READY && (!status.namespaces.is_empty() || is_alarming(condition));
-        (if is_outage { Finding::error } else { Finding::warning })(
-            &condition.reason,
-            format!("workspace {name}: {fault}"),
-            remedy,
-        )
-    };
-    findings.map(finding).collect()
-}
-
 impl Nameserver {
     /// `None` if the workspace has no Deployment.
     pub(super) async fn find(cluster: &Cluster, id: &str) -> anyhow::Result<Option<Self>> {
-        let labelled = ListParams::default().labels(&format!("{}={id}", labels::WORKSPACE));
+        let (managed_by, manager) = labels::MANAGED_BY;
+        let labelled = ListParams::default().labels(&format!("{}={id},{managed_by}={manager}", labels::WORKSPACE));
         let Some(deployment) = cluster.within::<Deployment>(&cluster.home).list(&labelled).await?.items.pop() else {
             return Ok(None);
         };
         let name = deployment.name_any();
-        let args = args(deployment.spec.and_then(|spec| spec.template.spec).as_ref());
+        let args = ServerArgs::of_pod(deployment.spec.and_then(|spec| spec.template.spec).as_ref());
         let data =
             cluster.within::<ConfigMap>(&cluster.home).get_opt(&name).await?.and_then(|configmap| configmap.data);
-        let zone = |name| flag(&args, name).find_map(|zone| zone.parse().ok()).unwrap_or_default();
-        let forwards = flag(&args, "unmapped").any(|value| value == "forward");
         let view = View {
             mapping: Mapping::parse(data.unwrap_or_default()).0,
-            zone: zone("zone"),
-            host_zone: zone("host-zone"),
-            unmapped: if forwards { dns_mapping::Unmapped::Forward } else { dns_mapping::Unmapped::Hide },
+            zone: args.zone.unwrap_or_default(),
+            host_zone: args.host_zone.unwrap_or_default(),
+            unmapped: args.unmapped,
         };
         let api = cluster.within::<Pod>(&cluster.home);
         let pods =
             api.list(&ListParams::default().labels(&format!("app={name}")).fields("status.phase=Running")).await?;
         let running = pods.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).collect();
-        Ok(Some(Self { view, args, api, running }))
+        Ok(Some(Self { view, stub_zones: args.stub_zones.into_iter().map(|(zone, _)| zone).collect(), api, running }))
     }
 
     /// Asks each running pod about its mapping and its upstreams.
     pub(super) async fn examine(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         for pod in self.running.iter().map(Pod::name_any) {
-            findings.extend(checked(
-                &format!("pod {pod}"),
-                self.status(&pod).await.map(|status| self.judge(&pod, &status)),
-            ));
+            let judged = self.status(&pod).await.map(|status| self.judge(&pod, &status));
+            findings.extend(checked_all(&format!("pod {pod}"), judged));
         }
         findings
     }
@@ -135,14 +96,11 @@ impl Nameserver {
         let silent: Vec<_> =
             status.upstreams.iter().filter(|(_, healthy)| !**healthy).map(|(address, _)| address.as_str()).collect();
         if !silent.is_empty() {
-            let finding = if silent.len() == status.upstreams.len() { Finding::error } else { Finding::warning };
+            let message = format!("pod {pod} gets no reply from {}", silent.join(", "));
             let remedy =
                 "check the host's DNS, the chart value nameserver.upstreams, and the nameserver's NetworkPolicy";
-            findings.push(finding(
-                "UpstreamUnreachable",
-                format!("pod {pod} gets no reply from {}", silent.join(", ")),
-                remedy,
-            ));
+            let others_reply = silent.len() < status.upstreams.len();
+            findings.push(Finding::error("UpstreamUnreachable", message, remedy).only_warning_if(others_reply));
         }
         findings
     }
@@ -165,7 +123,7 @@ impl Nameserver {
     /// What a running pod answers. `None` if none runs.
     pub(super) async fn ask(&self, name: &WorkspaceName, kind: RecordType) -> anyhow::Result<Option<Message>> {
         let Some(pod) = self.running.first() else { return Ok(None) };
-        let port = flag(&args(pod.spec.as_ref()), "listen").find_map(|port| port.parse().ok()).unwrap_or(kcp::PORT);
+        let port = ServerArgs::of_pod(pod.spec.as_ref()).port();
         let query = Message::query().add_query(Query::query((**name).clone(), kind)).to_vec()?;
         let exchange = async {
             let mut stream = self.connect(&pod.name_any(), port).await?;

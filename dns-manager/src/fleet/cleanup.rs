@@ -10,11 +10,12 @@ use kube::{Api, api::ListParams};
 
 use super::{Manager, write::Failure};
 use crate::{
+    WorkspaceId,
     index::snapshot::Snapshot,
     labels,
     membership::Membership,
     object::{Kind, Live},
-    plan::nameserver,
+    plan::address,
     pod_dns,
 };
 
@@ -28,7 +29,7 @@ fn is_untouched(resource: &Live) -> bool {
 }
 
 impl Manager {
-    /// For a workspace without namespaces. Returns how long its objects stay before the next look, unless they are gone.
+    /// For a workspace without namespaces. Returns how long until the next look, unless its objects are gone.
     pub(super) async fn wind_down(
         &self,
         snapshot: &Snapshot,
@@ -65,14 +66,15 @@ impl Manager {
         let (rules, home, workspace) = (&self.settings.rules, &self.home.namespace, &snapshot.workspace);
         // A hashed ID without its WorkspaceDNS no longer tells the workspace's name.
         let selector =
-            rules.members_of(&workspace.name, home).filter(|_| crate::WorkspaceId::of(&workspace.name) == workspace.id);
+            rules.members_of(&workspace.name, home).filter(|_| WorkspaceId::of(&workspace.name) == workspace.id);
         let params = ListParams::default().labels_from(&selector.unwrap_or_default());
         let namespaces = Api::<Namespace>::all(self.client.clone()).list_metadata(&params).await?;
-        Ok(namespaces.iter().any(|namespace| matches!(rules.membership(&namespace.metadata, home), Membership::Member(found, _) if found.id == workspace.id)))
+        let mut memberships = namespaces.iter().map(|namespace| rules.membership(&namespace.metadata, home));
+        Ok(memberships.any(|membership| matches!(membership, Membership::Member(of, _) if of.id == workspace.id)))
     }
 
     async fn address_in_use(&self, snapshot: &Snapshot) -> kube::Result<bool> {
-        let addresses: Vec<_> = nameserver::addresses(snapshot).iter().map(ToString::to_string).collect();
+        let addresses: Vec<_> = address::pinned(snapshot).iter().map(ToString::to_string).collect();
         for namespace in &snapshot.former {
             let api = Api::<Pod>::namespaced(self.client.clone(), namespace);
             let uses =

@@ -13,7 +13,7 @@ use prometheus_client::{
 
 use crate::{
     index::Index,
-    plan::status::{NO_NAMESPACES, UP_TO_DATE, is_alarming},
+    plan::status::{CURRENT, NO_NAMESPACES, ROLLING_OUT, STALLED, UP_TO_DATE, WAITING, is_alarming},
     resource::READY,
 };
 
@@ -86,7 +86,7 @@ impl Metrics {
                 .set(states.iter().filter(|found| **found == state).count() as i64);
         }
         for (state, reason) in
-            [("current", "Current"), ("waiting", "Waiting"), ("rolling_out", "RollingOut"), ("stalled", "Stalled")]
+            [("current", CURRENT), ("waiting", WAITING), ("rolling_out", ROLLING_OUT), ("stalled", STALLED)]
         {
             self.rollout
                 .get_or_create(&[("state", state)])

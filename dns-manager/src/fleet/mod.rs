@@ -5,6 +5,7 @@ mod events;
 mod metrics;
 mod reconcile;
 mod start;
+mod status;
 mod watches;
 pub(crate) mod write;
 
@@ -28,10 +29,10 @@ pub(crate) use self::start::run;
 use crate::{
     WorkspaceId,
     admission::{self, certificate::Served},
-    index::{Event, Home, Index, Task},
+    home::Home,
+    index::{Event, Index, Task},
     plan::rollout::Rollout,
-    retire::Feature,
-    settings::Settings,
+    settings::{Feature, Settings},
 };
 
 /// One replica. Each keeps the whole index, so that any can serve admission, or lead at a moment's notice.

@@ -1,29 +1,18 @@
 //! One pass over one workspace: its objects, its isolation policies, then its status.
 
-use std::{
-    collections::HashSet,
-    time::{Duration, Instant},
-};
+use std::collections::HashSet;
 
 use daemon::queue::Next;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::DynamicObject;
 use serde_json::json;
 
-use super::{
-    Manager,
-    write::{Failure, post_params},
-};
+use super::{Manager, write::Failure};
 use crate::{
     WorkspaceId,
-    index::snapshot::Snapshot,
+    index::{Task, snapshot::Snapshot},
     labels,
-    object::{Desired, Kind},
-    plan::{
-        Problem, isolation, mapping, nameserver, nameserver_policy,
-        rollout::Version,
-        status::{self, Outcome},
-    },
+    object::{Desired, Kind, Live},
+    plan::{Problem, isolation, mapping, nameserver, nameserver_policy, rollout::Version, status::Outcome},
 };
 
 impl Outcome {
@@ -58,7 +47,7 @@ impl Manager {
             rollout.withdraw(id);
         }
         let next_in_line = rollout.release(&object_name, self.index.lock().rolling());
-        self.leader_tasks.extend(next_in_line.into_iter().map(crate::index::Task::Workspace));
+        self.leader_tasks.extend(next_in_line.into_iter().map(Task::Workspace));
         result
     }
 
@@ -69,18 +58,7 @@ impl Manager {
         if let Some(since) = nameserver::empty_since(&snapshot, now) {
             recheck = self.wind_down(&snapshot, since, now).await?;
         } else if snapshot.resource.is_none() {
-            // If this fails, as it does without the CRD, the objects keep the settings that they have.
-            let spec = json!({"workspace": Some(&snapshot.workspace.name).filter(|name| *name != id.as_str())});
-            let created = self
-                .converge(
-                    &Desired::new(Kind::WorkspaceDNS, &self.home.namespace, id.as_str(), json!({"spec": spec})),
-                    None,
-                )
-                .await;
-            if let (Err(Failure::Refused(problem)), Some(member)) = (&created, snapshot.members.first()) {
-                self.warn_namespace(member.host(), problem).await?;
-            }
-            created?;
+            self.create_resource(&snapshot).await?;
             snapshot = self.snapshot(&id);
         }
 
@@ -108,6 +86,17 @@ impl Manager {
                 Next::Retry
             }
         })
+    }
+
+    /// If this fails, as it does without the CRD, the workspace's objects keep the settings that they have.
+    async fn create_resource(&self, snapshot: &Snapshot) -> Result<(), Failure> {
+        let (id, name) = (snapshot.workspace.id.as_str(), snapshot.workspace.name.as_str());
+        let body = json!({"spec": {"workspace": (name != id).then_some(name)}});
+        let created = self.converge(&Desired::new(Kind::WorkspaceDNS, &self.home.namespace, id, body), None).await;
+        if let (Err(Failure::Refused(problem)), Some(member)) = (&created, snapshot.members.first()) {
+            self.warn_namespace(member.host(), problem).await?;
+        }
+        created.map(drop)
     }
 
     async fn converge_nameserver(
@@ -149,6 +138,8 @@ impl Manager {
     }
 
     async fn converge_isolation(&self, snapshot: &Snapshot, outcome: &mut Outcome) -> Result<(), Failure> {
+        let is_another_managers =
+            |policy: &Live| policy.label(labels::MANAGER).is_some_and(|manager| manager != self.home.namespace);
         let mut wanted = HashSet::new();
         if let Some(body) = isolation::body(snapshot) {
             for member in &snapshot.members {
@@ -156,13 +147,7 @@ impl Manager {
                 match &member.isolation_policy {
                     // A namespace that is being deleted takes no new objects.
                     None if member.seniority.terminating => {}
-                    Some(policy)
-                        if !policy.ours
-                            || policy
-                                .live
-                                .label(labels::MANAGER)
-                                .is_some_and(|manager| manager != self.home.namespace) =>
-                    {
+                    Some(policy) if !policy.ours || is_another_managers(&policy.live) => {
                         outcome.refusals.push(name_taken(Kind::NetworkPolicy, member.host(), isolation::NAME));
                     }
                     policy => {
@@ -179,40 +164,6 @@ impl Manager {
         {
             outcome.note(self.delete(Kind::NetworkPolicy, policy).await)?;
         }
-        Ok(())
-    }
-
-    /// How much longer a nameserver that has just turned ready waits for kube-proxy.
-    fn proxy_delay(&self, snapshot: &Snapshot) -> Option<Duration> {
-        let mut since = self.serving_since.lock();
-        let was_ready = snapshot
-            .resource
-            .as_ref()
-            .and_then(|resource| resource.condition(crate::resource::READY))
-            .is_some_and(|ready| ready.status == "True");
-        if was_ready || !snapshot.serving {
-            since.remove(&snapshot.workspace.id);
-            return None;
-        }
-        self.settings
-            .gate_delay
-            .checked_sub(since.entry(snapshot.workspace.id.clone()).or_insert_with(Instant::now).elapsed())
-    }
-
-    async fn write_status(&self, snapshot: &Snapshot, outcome: &Outcome, now: Timestamp) -> Result<(), Failure> {
-        let status = status::status(snapshot, outcome, now);
-        let Some(resource) = snapshot.resource.as_ref().filter(|_| status != snapshot.status) else { return Ok(()) };
-        let body = DynamicObject {
-            metadata: resource.metadata.clone(),
-            data: json!({"spec": resource.spec, "status": status}),
-            ..DynamicObject::new("", &Kind::WorkspaceDNS.resource())
-        };
-        let api = Kind::WorkspaceDNS.api(&self.client, &self.home.namespace);
-        match api.replace_status(snapshot.workspace.id.as_str(), &post_params(), &body).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
-            written => self.wrote(Kind::WorkspaceDNS, written?),
-        }
-        self.announce(resource, &status, now).await;
         Ok(())
     }
 }

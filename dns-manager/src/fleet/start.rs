@@ -7,18 +7,12 @@ use std::{
 
 use anyhow::{Context, bail};
 use daemon::{connections, process::Signals};
-use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Api, Client, api::ListParams};
 use kube_lease_manager::LeaseManagerBuilder;
 use tracing::info;
 
 use super::{Manager, watches};
-use crate::{
-    WorkspaceDNS, admission,
-    index::{Home, Task},
-    labels,
-    settings::Settings,
-};
+use crate::{WorkspaceDNS, admission, home::Home, index::Task, labels, settings::Settings};
 
 /// A failover must finish while a pod can still wait in admission.
 const LEASE_SECONDS: u64 = 10;
@@ -29,10 +23,11 @@ const WEBHOOK_LAME_DUCK: Duration = Duration::from_secs(3);
 pub(crate) async fn run(client: Client, namespace: String, settings: Settings) -> anyhow::Result<()> {
     settings.log.init();
     let signals = Signals::catch()?;
-    let listen = |address| connections::listen(address).with_context(|| format!("cannot listen on {address}"));
-    let http = listen(settings.http_listen)?;
-    let webhook = settings.admission.enabled.then(|| listen(settings.admission.webhook_listen)).transpose()?;
-    let home = find_home(&client, namespace).await?;
+    let http = connections::listen(settings.http_listen)?;
+    let webhook =
+        settings.admission.enabled.then(|| connections::listen(settings.admission.webhook_listen)).transpose()?;
+    let home = Home::find(&client, namespace).await?;
+    require_crd(&client, &home.namespace).await?;
     info!(namespace = home.namespace, version = env!("CARGO_PKG_VERSION"), "starting");
 
     let lease = LeaseManagerBuilder::new(client.clone(), labels::MANAGER_NAME)
@@ -94,22 +89,12 @@ pub(crate) async fn run(client: Client, namespace: String, settings: Settings) -
     Ok(())
 }
 
-async fn find_home(client: &Client, namespace: String) -> anyhow::Result<Home> {
-    let found = Api::<Namespace>::all(client.clone()).get_metadata(&namespace).await;
-    let uid =
-        found.with_context(|| format!("cannot read the sync-target namespace {namespace}"))?.uid().unwrap_or_default();
-    match Api::<WorkspaceDNS>::namespaced(client.clone(), &namespace)
-        .list_metadata(&ListParams::default().limit(1))
-        .await
-    {
+async fn require_crd(client: &Client, home: &str) -> anyhow::Result<()> {
+    let resources = Api::<WorkspaceDNS>::namespaced(client.clone(), home);
+    match resources.list_metadata(&ListParams::default().limit(1)).await {
         Err(kube::Error::Api(status)) if status.code == 404 => {
             bail!("the WorkspaceDNS CRD is not installed; run `dns-manager crd | kubectl apply -f -`")
         }
-        listed => listed.context("cannot list WorkspaceDNS objects")?,
-    };
-    // Outside a pod, resolv.conf says nothing about the cluster.
-    let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    let system = hickory_resolver::system_conf::read_system_conf().ok().filter(|_| in_pod);
-    let nameservers = system.iter().flat_map(|(config, _)| config.name_servers()).map(|server| server.ip).collect();
-    Ok(Home { namespace, uid, nameservers })
+        listed => listed.map(drop).context("cannot list WorkspaceDNS objects"),
+    }
 }

@@ -11,7 +11,7 @@ use kube::{Api, Resource, runtime::watcher::Config};
 use serde::de::DeserializeOwned;
 
 use super::Manager;
-use crate::{admission, index::Event, labels, object::Kind, settings::Isolation};
+use crate::{admission, index::Event, labels, object::Kind, settings::Feature};
 
 /// Each event, and whether it completes that watch's first list.
 type Watch = BoxStream<'static, (Event, bool)>;
@@ -40,7 +40,7 @@ fn watches(manager: &Manager) -> Vec<Watch> {
     let owned = |kind: Kind, namespace, selection| {
         watch(kind.name(), kind.api(&manager.client, namespace), selection, move |change| Event::Owned(kind, change))
     };
-    let isolates = settings.network.isolation != Isolation::Disabled;
+    let isolates = settings.enables(Feature::Isolation);
     let host_services: Vec<_> =
         settings.network.host_dns_services.iter().map(|(_, name)| name.as_str()).chain(["kubernetes"]).collect();
     let host_slices = all().labels(&format!("{} in ({})", labels::SERVICE_NAME, host_services.join(",")));

@@ -31,7 +31,7 @@ impl From<kube::Error> for Failure {
 }
 
 /// Says which object the API server refused, and what to do about it.
-fn explain(error: kube::Error, kind: Kind, namespace: &str, name: &str) -> Failure {
+fn refusal(error: kube::Error, kind: Kind, namespace: &str, name: &str) -> Failure {
     // A full address range, or another webhook that is down, is a 500 that concerns this object alone.
     let lasts = |message: &str| ["allocate", "failed calling webhook"].iter().any(|cause| message.contains(cause));
     let status = match error {
@@ -91,7 +91,7 @@ impl Manager {
                 replaced => replaced,
             },
         };
-        self.wrote(kind, written.map_err(|error| explain(error, kind, namespace, name))?);
+        self.wrote(kind, written.map_err(|error| refusal(error, kind, namespace, name))?);
         Ok(true)
     }
 
@@ -119,7 +119,7 @@ impl Manager {
             ..DeleteParams::default()
         };
         unless_gone(kind.api(&self.client, namespace).delete(name, &params).await)
-            .map_err(|error| explain(error, kind, namespace, name))?;
+            .map_err(|error| refusal(error, kind, namespace, name))?;
         self.metrics.writes.inc();
         // Watches of different kinds keep no order, and a half-seen clean-up would look like damage to repair.
         self.index.lock().deleted(kind, &live.meta);

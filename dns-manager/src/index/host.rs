@@ -8,7 +8,10 @@ use std::{
 use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{Index, rows::ServiceRow};
+use super::{
+    Index,
+    rows::{ServiceRow, SliceRow},
+};
 
 /// The pods behind a Service. Most network plugins see these, and not the Service's address.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,7 +41,7 @@ impl Index {
         };
         let mut host = HostNetwork { pod_cidrs: IpNet::aggregate(&pod_cidrs), ..HostNetwork::default() };
 
-        // A pod's address counts only where it is known to be a node's. Others change too often, and a selector covers them.
+        // A pod's address counts only if it is known to be a node's. Others change often, and a selector covers them.
         let on_a_node = |address: IpAddr| {
             let family = || pod_cidrs.iter().filter(move |cidr| cidr.addr().is_ipv4() == address.is_ipv4());
             family().next().is_some() && !family().any(|cidr| cidr.contains(&address))
@@ -123,11 +126,7 @@ impl Index {
         endpoints
     }
 
-    fn slices<'a>(
-        &'a self,
-        namespace: &'a str,
-        name: &str,
-    ) -> impl Iterator<Item = &'a super::rows::SliceRow> + use<'a> {
+    fn slices<'a>(&'a self, namespace: &'a str, name: &str) -> impl Iterator<Item = &'a SliceRow> + use<'a> {
         self.host_slices.group(name).filter(move |(key, _)| key.0 == namespace).map(|(_, slice)| slice)
     }
 }

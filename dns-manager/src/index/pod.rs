@@ -4,13 +4,16 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::table::Row;
-use crate::{kcp, labels, plan::Problem};
+use crate::{
+    kcp, labels,
+    plan::{Problem, server_args::ServerArgs},
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct PodRow {
     /// The `app` label, which for a nameserver is its objects' name.
     pub(crate) app: Option<String>,
-    pub(crate) args: Vec<String>,
+    pub(crate) args: ServerArgs,
     /// Whether its container is kcp's.
     pub(crate) is_kcps: bool,
     pub(crate) ready: bool,
@@ -26,7 +29,7 @@ impl From<Pod> for PodRow {
         let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
         Self {
             app: pod.labels().get("app").cloned(),
-            args: container.and_then(|container| container.args.clone()).unwrap_or_default(),
+            args: ServerArgs::of_pod(pod.spec.as_ref()),
             is_kcps: container.is_some_and(|container| container.name == kcp::CONTAINER),
             ready: pod.metadata.deletion_timestamp.is_none()
                 && conditions.any(|found| found.type_ == "Ready" && found.status == "True"),
@@ -43,7 +46,7 @@ impl Row for PodRow {
 }
 
 /// The kubelet alternates between reasons for one fault. These texts do not, so the status does not churn.
-pub(crate) fn problem(pod: &Pod) -> Option<Problem> {
+fn problem(pod: &Pod) -> Option<Problem> {
     let status = pod
         .status
         .as_ref()
@@ -66,19 +69,21 @@ pub(crate) fn problem(pod: &Pod) -> Option<Problem> {
     match (waiting.and_then(|waiting| waiting.reason.as_deref()), crash) {
         _ if container.ready => None,
         (Some(reason), _) if reason.contains("Image") => {
-            problem("ImagePullFailed", format!("cannot pull image {}; correct the image or the pull secrets", container.image))
+            let image = &container.image;
+            problem("ImagePullFailed", format!("cannot pull image {image}; correct the image or the pull secrets"))
         }
         (Some(reason), _) if reason.starts_with("CreateContainer") => {
             problem("CannotStart", format!("cannot start: {}", waiting?.message.as_deref().unwrap_or(reason)))
         }
         (_, Some(crash)) => {
-            let last_words = crash.message.as_deref().and_then(|log| log.lines().find(|line| line.starts_with("error")).or(log.lines().last()));
-            problem("Crashing", format!("exits with code {}: {}", crash.exit_code, last_words.or(crash.reason.as_deref()).unwrap_or_default()))
+            let log = || crash.message.iter().flat_map(|log| log.lines());
+            let last_words = log().find(|line| line.starts_with("error")).or(log().last()).or(crash.reason.as_deref());
+            problem("Crashing", format!("exits with code {}: {}", crash.exit_code, last_words.unwrap_or_default()))
         }
-        (None, None) => problem(
-            Problem::STARTING,
-            "runs but is not ready; it needs its ConfigMap and a reply from the host's DNS, and `dns-manager doctor` says which".into(),
-        ),
+        (None, None) => {
+            let needs = "it needs its ConfigMap and a reply from the host's DNS, and `dns-manager doctor` says which";
+            problem(Problem::STARTING, format!("runs but is not ready; {needs}"))
+        }
         _ => None,
     }
 }

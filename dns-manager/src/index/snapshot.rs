@@ -9,19 +9,20 @@ use std::{
 use dns_mapping::{Entry, HostKey};
 
 use super::{
-    Home, Index,
+    Index,
     host::{Backends, HostNetwork},
     owned::Owned,
     pod::PodRow,
-    rows::{Seniority, ServiceRow},
+    rows::{NamespaceRow, Seniority, ServiceRow},
 };
 use crate::{
-    WorkspaceDNS, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId, kcp, labels,
+    WorkspaceDNS, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId,
+    home::Home,
+    kcp, labels,
     membership::{Membership, Source, Workspace},
     object::{Kind, Live},
     plan::{isolation, nameserver_policy},
-    retire::Feature,
-    settings::Settings,
+    settings::{Feature, Settings},
 };
 
 #[derive(Clone, Debug)]
@@ -153,7 +154,7 @@ impl Index {
                 .find_map(|(key, _)| self.backends(&key.0, &key.1, Some(server.port())));
             snapshot.server_pods.extend(backends.map(|backends| (server, backends)));
         }
-        self.depend(id, subjects);
+        self.dependents.set(id, subjects);
         snapshot
     }
 
@@ -183,7 +184,7 @@ impl Index {
             let reason = row.membership.broken_in(id)?;
             Some((row, Entry::new(name, host).ok()?, Some(reason.to_owned())))
         });
-        let member = |(row, entry, broken): (&super::rows::NamespaceRow, Entry, _)| {
+        let member = |(row, entry, broken): (&NamespaceRow, Entry, _)| {
             let host = entry.host().to_string();
             let policies =
                 self.owned_table(Kind::NetworkPolicy).into_iter().flat_map(|table| table.in_namespace(&host));

@@ -1,5 +1,6 @@
 //! An index driven with plain objects, and what it makes of watch events.
 
+use daemon::watch::Change;
 use serde_json::{Value, json};
 
 use super::{snapshot::Snapshot, *};

@@ -10,7 +10,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde_json::{Value, json};
 
 use super::{
-    Problem, mapping, nameserver,
+    Problem, address, mapping,
     nameserver_policy::Traffic,
     rules::{self, DNS},
 };
@@ -57,7 +57,7 @@ pub(crate) fn body(snapshot: &Snapshot) -> Option<Value> {
     ];
     egress.extend(rules::to_addresses(
         DNS,
-        nameserver::live_addresses(snapshot).into_iter().map(|address| SocketAddr::new(address, 53)),
+        address::live(snapshot).into_iter().map(|address| SocketAddr::new(address, 53)),
     ));
     egress.extend(snapshot.shared_pods.values().map(rules::to_backends));
     if shared.iter().any(|host| host.as_str() == "kubernetes.default") {
@@ -69,9 +69,9 @@ pub(crate) fn body(snapshot: &Snapshot) -> Option<Value> {
         .into_iter()
         .chain(snapshot.settings.network.isolation_peers.iter().map(|peer| json!(peer)))
         .collect();
-    Some(
-        json!({"spec": {"podSelector": {}, "policyTypes": ["Ingress", "Egress"], "ingress": [{"from": from}], "egress": egress}}),
-    )
+    Some(json!({
+        "spec": {"podSelector": {}, "policyTypes": ["Ingress", "Egress"], "ingress": [{"from": from}], "egress": egress}
+    }))
 }
 
 pub(crate) fn policy(snapshot: &Snapshot, namespace: &str, body: &Value) -> Desired {
@@ -139,15 +139,16 @@ pub(crate) fn problems(snapshot: &Snapshot) -> Vec<Problem> {
     let mut problems: Vec<_> = open.map(|member| Problem::new("PolicyMissing", missing(member))).collect();
     let has_cidr =
         |address: &IpAddr| snapshot.host.pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv4() == address.is_ipv4());
-    if snapshot.host.pod_cidrs.is_empty() || !nameserver::live_addresses(snapshot).iter().all(has_cidr) {
-        let message = "the pod network is not known for every IP family, so pods reach nothing outside the cluster in that family; \
-            set --pod-cidr (chart value network.podCIDRs)";
+    if snapshot.host.pod_cidrs.is_empty() || !address::live(snapshot).iter().all(has_cidr) {
+        let message = "the pod network is not known for every IP family, \
+            so pods reach nothing outside the cluster in that family; set --pod-cidr (chart value network.podCIDRs)";
         problems.push(Problem::new("PodNetworkUnknown", message));
     }
     for member in snapshot.members.iter().filter(|member| !member.other_policies.is_empty()) {
         let (namespace, names) = (member.host(), member.other_policies.join(", "));
         let message = format!(
-            "policies only add up, so these in namespace {namespace} can widen isolation; review or delete them: {names}"
+            "policies only add up, so these in namespace {namespace} can widen isolation; \
+             review or delete them: {names}"
         );
         problems.push(Problem::new("OtherPolicies", message));
     }

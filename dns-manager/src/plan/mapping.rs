@@ -14,8 +14,7 @@ pub(crate) type Data = BTreeMap<String, String>;
 
 /// The mapping in the ConfigMap now.
 pub(crate) fn published(snapshot: &Snapshot) -> Data {
-    let data = snapshot.live(Kind::ConfigMap).map(|configmap| configmap.json()["data"].take());
-    data.and_then(|data| serde_json::from_value(data).ok()).unwrap_or_default()
+    snapshot.live(Kind::ConfigMap).and_then(|configmap| configmap.field("/data")).unwrap_or_default()
 }
 
 pub(crate) fn holds(data: &Data, entry: &Entry) -> bool {
@@ -42,7 +41,8 @@ pub(crate) fn desired(snapshot: &Snapshot) -> (Data, Vec<Problem>) {
     let size: usize = data.iter().map(|(name, host)| name.len() + host.len()).sum();
     if size > LARGEST {
         let message = format!(
-            "the mapping's {} entries do not fit the 1 MiB of ConfigMap {}, so none is added; remove Services labelled {}",
+            "the mapping's {} entries do not fit the 1 MiB of ConfigMap {}, so none is added; \
+             remove Services labelled {}",
             data.len(),
             snapshot.workspace.object_name,
             labels::NAME,

@@ -1,5 +1,6 @@
 //! From a workspace's snapshot to what its objects and status should be. Everything here is pure.
 
+pub(crate) mod address;
 pub(crate) mod isolation;
 pub(crate) mod mapping;
 pub(crate) mod nameserver;
@@ -7,6 +8,7 @@ pub(crate) mod nameserver_policy;
 pub(crate) mod pod_template;
 pub(crate) mod rollout;
 mod rules;
+pub(crate) mod server_args;
 pub(crate) mod status;
 
 /// Something that a person can act on.

@@ -2,16 +2,18 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use daemon::network_policy::Port;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
+    address,
     mapping::Data,
     pod_template,
     rollout::{self, Version},
 };
 use crate::{
-    index::{rows::parse_all, snapshot::Snapshot},
+    index::snapshot::Snapshot,
     kcp, labels,
     object::{Desired, Kind},
 };
@@ -20,33 +22,10 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 /// `kubectl rollout restart` sets this, and removing it would undo the restart.
 const RESTARTED: &str = "kubectl.kubernetes.io/restartedAt";
 
-pub(crate) fn object(snapshot: &Snapshot, kind: Kind, body: Value) -> Desired {
+pub(super) fn object(snapshot: &Snapshot, kind: Kind, body: Value) -> Desired {
     Desired::new(kind, &snapshot.home.namespace, &snapshot.workspace.object_name, body)
         .label(labels::WORKSPACE, snapshot.workspace.id.as_str())
-        .label("app.kubernetes.io/managed-by", labels::MANAGER_NAME)
-}
-
-/// The addresses that the Service has now.
-pub(crate) fn live_addresses(snapshot: &Snapshot) -> Vec<IpAddr> {
-    let addresses = snapshot.live(Kind::Service).map(|service| service.json()["spec"]["clusterIPs"].take());
-    addresses.and_then(|addresses| serde_json::from_value(addresses).ok()).unwrap_or_default()
-}
-
-/// The addresses that running pods have. Empty if the Service may take any.
-///
-/// The Service, the ConfigMap and the status each hold them, so that no one edit or deletion can change them.
-pub(crate) fn addresses(snapshot: &Snapshot) -> Vec<IpAddr> {
-    let annotation = snapshot.recorded(labels::ADDRESSES);
-    let recorded: Vec<IpAddr> = parse_all(annotation.unwrap_or_default().split(','));
-    let (live, published) = (live_addresses(snapshot), parse_all(&snapshot.status.nameservers));
-    let outvoted = !recorded.is_empty() && recorded.first() == published.first() && recorded.first() != live.first();
-    if !live.is_empty() && !outvoted {
-        live
-    } else if !recorded.is_empty() || annotation == Some("") {
-        recorded
-    } else {
-        published
-    }
+        .label(labels::MANAGED_BY.0, labels::MANAGED_BY.1)
 }
 
 /// kcp's pod has no lame-duck period: it closes its port while kube-proxy still sends it queries, and a resolver that
@@ -67,10 +46,13 @@ fn service_selector(snapshot: &Snapshot) -> Value {
 }
 
 pub(crate) fn service(snapshot: &Snapshot) -> Desired {
-    let addresses = addresses(snapshot);
+    let addresses = address::pinned(snapshot);
     // A name lets old and new pods listen on different ports during a rollout. But kcp's pods name no port.
     let by_number = snapshot.adopts() && snapshot.settings.nameserver.port == kcp::PORT;
-    let port = |name: &str, protocol| json!({"name": name, "protocol": protocol, "port": 53, "targetPort": if by_number { json!(kcp::PORT) } else { json!(name) }});
+    let ports = Port::dns(53).map(|Port { protocol, name, number }| {
+        let target = if by_number { json!(kcp::PORT) } else { json!(name) };
+        json!({"name": name, "protocol": protocol, "port": number, "targetPort": target})
+    });
     let spec = json!({
         "type": "ClusterIP",
         "clusterIP": addresses.first(),
@@ -78,7 +60,7 @@ pub(crate) fn service(snapshot: &Snapshot) -> Desired {
         "ipFamilies": Vec::from_iter(addresses.iter().map(|address| if address.is_ipv4() { "IPv4" } else { "IPv6" })),
         "ipFamilyPolicy": "PreferDualStack",
         "selector": service_selector(snapshot),
-        "ports": [port("dns", "UDP"), port("dns-tcp", "TCP")],
+        "ports": ports,
         "internalTrafficPolicy": "Cluster",
         "sessionAffinity": "None",
     });
@@ -101,7 +83,7 @@ pub(crate) fn configmap(snapshot: &Snapshot, data: &Data, now: Timestamp) -> Des
     let served: BTreeSet<_> =
         snapshot.members.iter().map(|member| member.host()).chain(snapshot.former.iter().map(String::as_str)).collect();
     let configmap = object(snapshot, Kind::ConfigMap, json!({"data": Some(data).filter(|data| !data.is_empty())}))
-        .annotate(labels::ADDRESSES, Vec::from_iter(addresses(snapshot).iter().map(IpAddr::to_string)).join(","))
+        .annotate(labels::ADDRESSES, Vec::from_iter(address::pinned(snapshot).iter().map(IpAddr::to_string)).join(","))
         .annotate(labels::SERVED, Vec::from_iter(served).join(","));
     match empty_since(snapshot, now) {
         Some(since) => configmap.annotate(labels::EMPTY_SINCE, since.to_string()),
@@ -112,7 +94,8 @@ pub(crate) fn configmap(snapshot: &Snapshot, data: &Data, now: Timestamp) -> Des
 /// The ServiceAccount, and its right to read its own ConfigMap and no other.
 pub(crate) fn access(snapshot: &Snapshot) -> [Desired; 3] {
     let name = &snapshot.workspace.object_name;
-    let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [name], "verbs": ["get", "list", "watch"]});
+    let verbs = ["get", "list", "watch"];
+    let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [name], "verbs": verbs});
     let binding = json!({
         "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": name},
         "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": snapshot.home.namespace}],
@@ -128,7 +111,7 @@ fn replicas(snapshot: &Snapshot) -> i32 {
 pub(crate) fn deployment(snapshot: &Snapshot, version: &Version) -> Desired {
     let name = &snapshot.workspace.object_name;
     let live = snapshot.live(Kind::Deployment);
-    let mut live_spec = live.map(|live| live.json()["spec"].take()).unwrap_or_default();
+    let mut live_spec: Value = live.and_then(|live| live.field("/spec")).unwrap_or_default();
     let fleet = match version {
         Version::Current => &snapshot.settings.nameserver,
         Version::Previous(fleet) => fleet,
@@ -171,31 +154,6 @@ pub(crate) fn disruption_budget(snapshot: &Snapshot) -> Option<Desired> {
 mod tests {
     use super::*;
     use crate::index::tests::Cluster;
-
-    #[test]
-    fn no_one_edit_or_deletion_changes_the_address() {
-        const OURS: Option<&str> = Some("10.96.0.1");
-        const OTHER: Option<&str> = Some("10.96.0.2");
-        for (case, live, recorded, status, expected) in [
-            ("new", None, None, None, None),
-            ("adopted", OURS, None, None, OURS),
-            ("Service deleted", None, OURS, None, OURS),
-            ("Service and ConfigMap deleted", None, None, OURS, OURS),
-            ("Service replaced", OTHER, OURS, OURS, OURS),
-            ("Service made headless", Some("None"), OURS, OURS, OURS),
-            ("annotation edited", OURS, OTHER, OURS, OURS),
-            ("annotation garbled", None, Some("x"), OURS, OURS),
-            ("address given up", None, Some(""), OURS, None),
-        ] {
-            let mut cluster = Cluster::new("");
-            cluster.resource("a", json!({"spec": {}, "status": {"nameservers": Vec::from_iter(status)}}));
-            live.inspect(|live| cluster.object(Kind::Service, "a", json!({"spec": {"clusterIPs": [live]}})));
-            recorded.inspect(|text| {
-                cluster.object(Kind::ConfigMap, "a", json!({"metadata": {"annotations": {labels::ADDRESSES: text}}}))
-            });
-            assert_eq!(addresses(&cluster.snapshot("a")), parse_all::<IpAddr>(expected), "{case}");
-        }
-    }
 
     #[test]
     fn kcps_pod_leaves_the_service_once_ours_is_ready_and_before_it_is_stopped() {

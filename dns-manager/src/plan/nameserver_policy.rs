@@ -2,17 +2,15 @@
 
 use std::{collections::BTreeSet, net::SocketAddr};
 
-use dns_mapping::{parse_server, parse_stub_zone};
 use serde_json::{Value, json};
 
 use super::{
     nameserver,
-    pod_template::{self, flag},
     rules::{self, DNS},
+    server_args::{self, ServerArgs},
 };
 use crate::{
     index::snapshot::Snapshot,
-    kcp,
     object::{Desired, Kind},
     settings::HTTP_PORT,
 };
@@ -28,13 +26,12 @@ pub(crate) struct Traffic {
 
 impl Traffic {
     pub(crate) fn of(snapshot: &Snapshot) -> Self {
-        let wanted = pod_template::args("", &snapshot.settings.nameserver, &snapshot.spec);
+        let wanted = ServerArgs::read(&server_args::write("", &snapshot.settings.nameserver, &snapshot.spec));
         let mut traffic = Self::default();
         for args in snapshot.pods.iter().map(|pod| &pod.args).chain([&wanted]) {
-            traffic.listen_ports.insert(flag(args, "listen").find_map(|port| port.parse().ok()).unwrap_or(kcp::PORT));
-            traffic.uses_resolv_conf |= flag(args, "upstream").next().is_none();
-            traffic.servers.extend(flag(args, "upstream").flat_map(parse_server));
-            traffic.servers.extend(flag(args, "stub-zone").flat_map(parse_stub_zone).map(|(_, server)| server));
+            traffic.listen_ports.insert(args.port());
+            traffic.uses_resolv_conf |= args.upstreams.is_empty();
+            traffic.servers.extend(args.upstreams.iter().chain(args.stub_zones.iter().map(|(_, server)| server)));
         }
         traffic
     }

@@ -129,7 +129,12 @@ mod tests {
     use crate::{index::tests::Cluster, settings::Settings};
 
     /// What release 0.1.0 stored. Every later release must read it.
-    const STORED: &str = r#"{"image":"old:1","hostZone":"cluster.local","zone":"cluster.local","unmapped":"Hide","stubZones":[["corp","192.0.2.1:53"]],"upstreams":[],"port":5353,"lameDuckSeconds":15,"pod":{"resources":null,"nodeSelector":{},"tolerations":[],"priorityClassName":"","imagePullSecrets":[],"imagePullPolicy":null,"extraArgs":[]}}"#;
+    const STORED: &str = r#"{
+        "image":"old:1","hostZone":"cluster.local","zone":"cluster.local","unmapped":"Hide",
+        "stubZones":[["corp","192.0.2.1:53"]],"upstreams":[],"port":5353,"lameDuckSeconds":15,
+        "pod":{"resources":null,"nodeSelector":{},"tolerations":[],"priorityClassName":"","imagePullSecrets":[],
+            "imagePullPolicy":null,"extraArgs":[]}
+    }"#;
 
     fn outdated(cluster: &mut Cluster, id: &str, revision: &str, replicas: i32) {
         let annotations = json!({labels::SETTINGS: STORED, labels::REVISION: revision});
@@ -140,6 +145,11 @@ mod tests {
             id,
             json!({"metadata": {"generation": 1, "annotations": annotations}, "status": status}),
         );
+    }
+
+    #[test]
+    fn stored_settings_give_the_same_pod_so_that_a_new_manager_alone_restarts_no_nameserver() {
+        assert_eq!(revision(&serde_json::from_str(STORED).unwrap()), "335f49cc3228");
     }
 
     #[test]

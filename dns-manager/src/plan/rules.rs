@@ -48,7 +48,10 @@ pub(super) fn workspace(snapshot: &Snapshot) -> Option<Value> {
 
 /// Both selectors in one peer, so that they are ANDed.
 pub(super) fn pods(namespace: &str, selector: Value) -> Value {
-    json!({"namespaceSelector": {"matchLabels": {labels::NAMESPACE_NAME: namespace}}, "podSelector": {"matchLabels": selector}})
+    json!({
+        "namespaceSelector": {"matchLabels": {labels::NAMESPACE_NAME: namespace}},
+        "podSelector": {"matchLabels": selector},
+    })
 }
 
 /// A Service without ports stands for all of them.
@@ -62,6 +65,9 @@ pub(super) fn to_backends(backends: &Backends) -> Value {
 pub(super) fn to_addresses(protocols: &[&str], addresses: impl IntoIterator<Item = SocketAddr>) -> Vec<Value> {
     let mut by_port = BTreeMap::<u16, BTreeSet<IpAddr>>::new();
     addresses.into_iter().for_each(|server| _ = by_port.entry(server.port()).or_default().insert(server.ip()));
-    let rule = |(port, ips): (u16, BTreeSet<IpAddr>)| json!({"to": Vec::from_iter(ips.into_iter().map(address)), "ports": ports(protocols, [port])});
+    let rule = |(port, ips): (u16, BTreeSet<IpAddr>)| {
+        let to: Vec<_> = ips.into_iter().map(address).collect();
+        json!({"to": to, "ports": ports(protocols, [port])})
+    };
     by_port.into_iter().map(rule).collect()
 }

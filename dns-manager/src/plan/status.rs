@@ -1,13 +1,17 @@
 //! The WorkspaceDNS's status, read off what is in the cluster and not off what we meant to write.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::{
+    api::apps::v1::DeploymentCondition,
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
     jiff::Timestamp,
 };
 
-use serde_json::Value;
-
-use super::{Problem, isolation, mapping, nameserver, pod_template};
+use super::{
+    Problem, address, isolation, mapping,
+    server_args::{self, ServerArgs},
+};
 use crate::{
     WorkspaceDNSStatus, WorkspaceId,
     index::snapshot::{Member, Snapshot},
@@ -17,8 +21,11 @@ use crate::{
 
 pub(crate) const UP_TO_DATE: &str = "UpToDate";
 pub(crate) const NO_NAMESPACES: &str = "NoNamespaces";
-const WAITING: &str = "Waiting";
-const ROLLING_OUT: &str = "RollingOut";
+/// The reasons of [`UP_TO_DATE`].
+pub(crate) const CURRENT: &str = "Current";
+pub(crate) const WAITING: &str = "Waiting";
+pub(crate) const ROLLING_OUT: &str = "RollingOut";
+pub(crate) const STALLED: &str = "Stalled";
 
 /// What a reconcile found that the objects do not show.
 #[derive(Default)]
@@ -44,11 +51,11 @@ pub(crate) fn status(snapshot: &Snapshot, outcome: &Outcome, now: Timestamp) -> 
     let confined = |member: &Member| !isolation::active(snapshot) || isolation::confines(snapshot, member);
     let members =
         snapshot.members.iter().filter(|member| mapping::holds(&published, &member.entry) && confined(member));
-    let namespaces: std::collections::BTreeMap<_, _> =
+    let namespaces: BTreeMap<_, _> =
         members.map(|member| (member.host().to_owned(), member.entry.workspace().to_string())).collect();
 
     let mut unreconciled = outcome.refusals.clone();
-    pod_template::stub_zones(fleet, &snapshot.spec, &mut unreconciled);
+    server_args::stub_zones(fleet, &snapshot.spec, &mut unreconciled);
     let condition = |kind: &str, fine: &str, problem: Option<Problem>| {
         let status = if problem.is_some() { "False" } else { "True" };
         let unchanged = old.conditions.iter().find(|old| old.type_ == kind && old.status == status);
@@ -65,14 +72,14 @@ pub(crate) fn status(snapshot: &Snapshot, outcome: &Outcome, now: Timestamp) -> 
         condition(READY, "Serving", unready(snapshot, outcome)),
         condition("Reconciled", "Reconciled", Problem::summary(&unreconciled)),
         condition("MappingComplete", "Complete", Problem::summary(&outcome.mapping)),
-        condition(UP_TO_DATE, "Current", outdated(snapshot, outcome)),
+        condition(UP_TO_DATE, CURRENT, outdated(snapshot, outcome)),
     ];
     if isolation::wanted(snapshot) {
         conditions.push(condition(ISOLATED, "Isolated", Problem::summary(&isolation::problems(snapshot))));
     }
     let has_objects = Kind::NAMESERVER.iter().any(|kind| snapshot.object(*kind).is_some());
     WorkspaceDNSStatus {
-        nameservers: nameserver::addresses(snapshot)
+        nameservers: address::pinned(snapshot)
             .iter()
             .filter(|_| has_objects || !snapshot.members.is_empty())
             .map(ToString::to_string)
@@ -87,12 +94,12 @@ pub(crate) fn status(snapshot: &Snapshot, outcome: &Outcome, now: Timestamp) -> 
 /// New pods get a new zone only once every nameserver pod serves it.
 fn served_zone(snapshot: &Snapshot) -> String {
     let settled = snapshot.object(Kind::Deployment).filter(|deployment| deployment.progress.settled());
-    let args = settled.and_then(|deployment| {
-        deployment.live.json().pointer_mut("/spec/template/spec/containers/0/args").map(Value::take)
-    });
-    let args: Vec<String> = args.and_then(|args| serde_json::from_value(args).ok()).unwrap_or_default();
-    let known = pod_template::flag(&args, "zone").chain([snapshot.status.zone.as_str()]).find(|zone| !zone.is_empty());
-    known.map_or_else(|| pod_template::zone(&snapshot.settings.nameserver, &snapshot.spec).to_string(), str::to_owned)
+    let args = settled.and_then(|deployment| deployment.live.field::<Vec<_>>("/spec/template/spec/containers/0/args"));
+    match args.and_then(|args| ServerArgs::read(&args).zone) {
+        Some(zone) => zone.to_string(),
+        None if !snapshot.status.zone.is_empty() => snapshot.status.zone.clone(),
+        None => server_args::zone(&snapshot.settings.nameserver, &snapshot.spec).to_string(),
+    }
 }
 
 fn unready(snapshot: &Snapshot, outcome: &Outcome) -> Option<Problem> {
@@ -112,8 +119,8 @@ fn unready(snapshot: &Snapshot, outcome: &Outcome) -> Option<Problem> {
             )
         });
     }
-    let addresses = nameserver::live_addresses(snapshot);
-    let addressed = !addresses.is_empty() && addresses == nameserver::addresses(snapshot);
+    let addresses = address::live(snapshot);
+    let addressed = !addresses.is_empty() && addresses == address::pinned(snapshot);
     if addressed && snapshot.serving && snapshot.object(Kind::ConfigMap).is_some() {
         return (!outcome.proxied)
             .then(|| Problem::new(Problem::STARTING, "waiting for kube-proxy to route to the nameserver"));
@@ -135,10 +142,10 @@ fn outdated(snapshot: &Snapshot, outcome: &Outcome) -> Option<Problem> {
         || deployment_condition(snapshot, "ProgressDeadlineExceeded").map(|message| Problem::new("Overdue", message));
     Some(match pod_problem(snapshot).filter(|problem| problem.reason != Problem::STARTING).or_else(overdue) {
         Some(problem) if snapshot.serving => Problem::new(
-            "Stalled",
+            STALLED,
             format!("the old pods still serve; correct or revert the change: {}", problem.message),
         ),
-        Some(problem) => Problem::new("Stalled", problem.message),
+        Some(problem) => Problem::new(STALLED, problem.message),
         None => Problem::new(ROLLING_OUT, "new pods are replacing the old"),
     })
 }
@@ -160,8 +167,6 @@ fn pod_problem(snapshot: &Snapshot) -> Option<Problem> {
 }
 
 fn deployment_condition(snapshot: &Snapshot, reason: &str) -> Option<String> {
-    let deployment = snapshot.live(Kind::Deployment)?.json();
-    let condition =
-        deployment["status"]["conditions"].as_array()?.iter().find(|condition| condition["reason"] == reason)?;
-    Some(condition["message"].as_str()?.to_owned())
+    let conditions: Vec<DeploymentCondition> = snapshot.live(Kind::Deployment)?.field("/status/conditions")?;
+    conditions.into_iter().find(|condition| condition.reason.as_deref() == Some(reason))?.message
 }

@@ -16,10 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{
-    handler::{self, LONGEST_PACKET},
-    workspace::Workspace,
-};
+use crate::{handler, wire::LONGEST_PACKET, workspace::Workspace};
 
 /// For a whole query to arrive, so that trickling bytes gains a client nothing.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);

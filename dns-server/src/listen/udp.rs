@@ -21,10 +21,7 @@ use nix::{
 use socket2::SockRef;
 use tokio::sync::mpsc;
 
-use crate::{
-    handler::{self, LONGEST_PACKET},
-    workspace::Workspace,
-};
+use crate::{handler, wire::LONGEST_PACKET, workspace::Workspace};
 
 const BATCH: usize = 32;
 /// Packets that wait for the full path. More are dropped, as a full socket would drop them.

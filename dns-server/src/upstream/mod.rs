@@ -26,9 +26,9 @@ use prometheus_client::metrics::{gauge::Gauge, histogram::Histogram};
 pub(crate) use self::network::Network;
 use crate::{
     answer::{Dnssec, is_failure},
-    handler::ADVERTISED_PAYLOAD,
     metrics::Metrics,
-    workspace::Settings,
+    settings::Settings,
+    wire::ADVERTISED_PAYLOAD,
 };
 
 /// How long a server has to itself before the next is asked as well.

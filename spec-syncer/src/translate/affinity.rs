@@ -1,5 +1,6 @@
 //! Pod affinity, anti-affinity and topology spread.
 
+use daemon::network_policy::selects;
 use dns_manager::labels;
 use k8s_openapi::{
     api::core::v1::{
@@ -82,7 +83,7 @@ fn resolved(mut term: PodAffinityTerm, draft: &Draft<'_>) -> PodAffinityTerm {
     if let Some(named) = term.namespaces.as_mut().filter(|named| !named.is_empty())
         && let Some(matching) = term.namespace_selector.take()
     {
-        let found = draft.context.namespaces.iter().filter(|(_, labels)| selector::matches(&matching, labels));
+        let found = draft.context.namespaces.iter().filter(|(_, labels)| selects(&matching, labels));
         named.extend(found.map(|(name, _)| name.clone()));
         named.sort();
         named.dedup();

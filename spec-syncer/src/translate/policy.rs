@@ -1,5 +1,6 @@
 //! NetworkPolicies: the same reach among the copies, with the nameserver standing in for the cluster's DNS.
 
+use daemon::network_policy::{NAMESPACE_NAME, Port, allows, selects};
 use dns_manager::labels;
 use k8s_openapi::{
     api::networking::v1::{NetworkPolicyEgressRule, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec},
@@ -11,7 +12,6 @@ use super::{
     selector::{self, Scope},
 };
 
-const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 const ISOLATED: &str = "the workspace is isolated, and NetworkPolicies only add up: \
     beside the isolation policy this one could deny nothing, and could only widen it";
 
@@ -39,14 +39,9 @@ pub(super) fn translate(mut spec: NetworkPolicySpec, draft: &Draft<'_>) -> Resul
 /// A policy sees the nameserver's pods and their port, not the Service's port 53, so it needs a rule of its own.
 fn to_nameserver(rules: &[NetworkPolicyEgressRule], draft: &Draft<'_>) -> Option<NetworkPolicyEgressRule> {
     let target = draft.context.target;
-    let allows = |protocol: &&str| {
-        rules.iter().any(|rule| {
-            any_or_empty(&rule.to, |peer| is_cluster_dns(peer, draft))
-                && any_or_empty(&rule.ports, |port| is_dns_port(port, protocol))
-        })
-    };
-    let ports = ["UDP", "TCP"].into_iter().filter(allows).map(|protocol| NetworkPolicyPort {
-        protocol: Some(protocol.into()),
+    let allowed = |port: &Port| rules.iter().any(|rule| allows(rule, *port, |peer| is_cluster_dns(peer, draft)));
+    let ports = Port::dns(53).into_iter().filter(allowed).map(|port| NetworkPolicyPort {
+        protocol: Some(port.protocol.into()),
         port: Some(IntOrString::Int(target.nameserver_port.into())),
         end_port: None,
     });
@@ -67,23 +62,9 @@ fn is_cluster_dns(peer: &NetworkPolicyPeer, draft: &Draft<'_>) -> bool {
     let mut kube_system = draft.context.namespaces.get("kube-system").cloned().unwrap_or_default();
     kube_system.insert(NAMESPACE_NAME.into(), "kube-system".into());
     let pods = peer.pod_selector.clone().unwrap_or_default();
-    let by_namespace = peer.namespace_selector.as_ref().is_some_and(|own| selector::matches(own, &kube_system));
-    let by_label = !selector::matches(&pods, &labels_of(&[("k8s-app", "other")]));
-    selector::matches(&pods, &labels_of(&[("k8s-app", "kube-dns")])) && (by_namespace || by_label)
-}
-
-fn is_dns_port(port: &NetworkPolicyPort, protocol: &str) -> bool {
-    port.protocol.as_deref().unwrap_or("TCP") == protocol
-        && match &port.port {
-            None => true,
-            Some(IntOrString::Int(first)) => (*first..=port.end_port.unwrap_or(*first)).contains(&53),
-            Some(IntOrString::String(name)) => name == if protocol == "UDP" { "dns" } else { "dns-tcp" },
-        }
-}
-
-/// In a rule, an empty list allows everything.
-fn any_or_empty<T>(list: &Option<Vec<T>>, allows: impl Fn(&T) -> bool) -> bool {
-    list.as_ref().is_none_or(|list| list.is_empty() || list.iter().any(allows))
+    let by_namespace = peer.namespace_selector.as_ref().is_some_and(|own| selects(own, &kube_system));
+    let by_label = !selects(&pods, &labels_of(&[("k8s-app", "other")]));
+    selects(&pods, &labels_of(&[("k8s-app", "kube-dns")])) && (by_namespace || by_label)
 }
 
 fn labels_of(pairs: &[(&str, &str)]) -> Labels {

@@ -2,7 +2,6 @@
 
 use dns_manager::labels;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
-use kube::core::{Selector, SelectorExt};
 
 use super::{Draft, Labels};
 use crate::names;
@@ -38,10 +37,6 @@ pub(super) fn translate(pods: &LabelSelector, scope: &Scope<'_>, draft: &Draft<'
     }
     all.extend(requirements(pods, names::pod_label));
     LabelSelector { match_expressions: Some(all), match_labels: None }
-}
-
-pub(super) fn matches(selector: &LabelSelector, labels: &Labels) -> bool {
-    Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(labels))
 }
 
 pub(super) fn requirement(key: &str, operator: &str, values: &[String]) -> LabelSelectorRequirement {

@@ -1,48 +1,39 @@
 //! The full path: any packet, through hickory's decoder and encoder.
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, OnceLock},
-    time::Instant,
-};
+mod encoder;
+mod request;
+
+use std::{net::SocketAddr, sync::Arc, time::Instant};
 
 use async_trait::async_trait;
-use dns_mapping::WorkspaceName;
 use hickory_server::{
     net::{
-        NetError,
         runtime::{Time, TokioTime},
         xfer::Protocol,
     },
     proto::{
-        ProtoError,
-        op::{Edns, Header, HeaderCounts, Message, MessageType, Metadata, OpCode, Query, ResponseCode},
-        rr::{DNSClass, Record, RecordType, rdata::opt::EdnsOption},
-        serialize::binary::{BinDecodable, BinDecoder, BinEncodable, BinEncoder},
+        op::{Edns, Header, HeaderCounts, Message, MessageType, Metadata, Query, ResponseCode},
+        rr::rdata::opt::EdnsOption,
+        serialize::binary::{BinDecodable, BinDecoder},
     },
     server::{Request, RequestHandler, ResponseHandler, ResponseInfo},
-    zone_handler::{MessageResponse, MessageResponseBuilder},
+    zone_handler::MessageResponseBuilder,
 };
 use tracing::info;
 
+use self::{
+    encoder::Encoder,
+    request::{question, refuse_operation},
+};
 use crate::{
-    answer::{Answer, Dnssec, Question},
+    answer::Answer,
     metrics::Outcome,
-    wire::{self, HEADER},
+    wire::{self, ADVERTISED_PAYLOAD, HEADER, udp_limit},
     workspace::Workspace,
 };
 
-/// The UDP payload that fits any path without fragments.
-pub(crate) const ADVERTISED_PAYLOAD: u16 = 1232;
-/// The longest query that we read, and the longest reply that we send over UDP.
-pub(crate) const LONGEST_PACKET: u16 = 4096;
 /// RFC 8914, section 2.
 const EXTENDED_ERROR: u16 = 15;
-
-/// How long a UDP reply may be, given the query's EDNS payload size (RFC 6891, section 6.2.5).
-pub(crate) fn udp_limit(payload: Option<u16>) -> u16 {
-    payload.unwrap_or(0).clamp(512, LONGEST_PACKET)
-}
 
 /// The reply to a packet, or `None` for silence.
 pub(crate) async fn reply(
@@ -95,39 +86,6 @@ fn reject_malformed(
     message.edns = edns;
     workspace.metrics.count(Outcome::Rejected, message.response_code);
     message.to_vec().ok()
-}
-
-fn refuse_operation(operation: OpCode) -> Option<ResponseCode> {
-    match operation {
-        OpCode::Query => None,
-        OpCode::Update => Some(ResponseCode::Refused),
-        _ => Some(ResponseCode::NotImp),
-    }
-}
-
-/// The request's question, or the code that refuses it.
-fn question(request: &Request) -> Result<Question, ResponseCode> {
-    let query = request.request_info().map_err(|_| ResponseCode::FormErr)?.query.original();
-    if request.version() > 0 {
-        return Err(ResponseCode::BADVERS); // RFC 6891, section 6.1.3
-    }
-    refuse_operation(request.metadata.op_code).map_or(Ok(()), Err)?;
-    match query.query_type {
-        _ if request.signature.is_some() => Err(ResponseCode::NotAuth), // RFC 8945, section 5.2.1
-        _ if query.query_class != DNSClass::IN => Err(ResponseCode::Refused),
-        RecordType::AXFR | RecordType::IXFR => Err(ResponseCode::Refused),
-        RecordType::OPT | RecordType::TSIG => Err(ResponseCode::FormErr),
-        // The other meta-types, such as TKEY and MAILB (RFC 6895, section 3.1).
-        kind if (128..255).contains(&u16::from(kind)) => Err(ResponseCode::NotImp),
-        kind => {
-            let dnssec = Dnssec {
-                ok: request.edns.as_ref().is_some_and(|edns| edns.flags().dnssec_ok),
-                checking_disabled: request.metadata.checking_disabled,
-                authentic_data: request.metadata.authentic_data,
-            };
-            Ok(Question { name: WorkspaceName::new(&query.name), kind, dnssec })
-        }
-    }
 }
 
 fn reply_edns(request: &Edns) -> Edns {
@@ -200,45 +158,5 @@ fn shape(answer: &mut Answer, query: &Query, id: u16) {
             .records_mut()
             .filter(|record| record.name == query.name)
             .for_each(|record| record.name = query.name.clone());
-    }
-}
-
-/// Keeps a response as bytes.
-#[derive(Clone)]
-struct Encoder {
-    query: Query,
-    wire: Arc<OnceLock<Vec<u8>>>,
-}
-
-impl Encoder {
-    /// hickory-server copies the question as opaque bytes, so that no name would compress against it. Writing it
-    /// once beforehand, in the same place, teaches the encoder its labels.
-    fn prime(&self, encoder: &mut BinEncoder<'_>) -> Result<(), ProtoError> {
-        encoder.emit_vec(&[0; HEADER])?;
-        self.query.emit(encoder)?;
-        encoder.set_offset(0);
-        Ok(())
-    }
-}
-
-#[async_trait]
-impl ResponseHandler for Encoder {
-    async fn send_response<'a>(
-        &mut self,
-        response: MessageResponse<
-            '_,
-            'a,
-            impl Iterator<Item = &'a Record> + Send + 'a,
-            impl Iterator<Item = &'a Record> + Send + 'a,
-            impl Iterator<Item = &'a Record> + Send + 'a,
-            impl Iterator<Item = &'a Record> + Send + 'a,
-        >,
-    ) -> Result<ResponseInfo, NetError> {
-        let mut wire = Vec::with_capacity(512);
-        let mut encoder = BinEncoder::new(&mut wire);
-        self.prime(&mut encoder)?;
-        let sent = response.destructive_emit(&mut encoder)?;
-        self.wire.get_or_init(|| wire);
-        Ok(sent)
     }
 }

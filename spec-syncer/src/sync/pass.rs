@@ -1,95 +1,29 @@
-//! Syncs one object: reads it and its copy, and carries out the next step.
+//! One pass over one object: reads it and its copy, and carries out the next step.
 //!
 //! Both are read afresh, and every write names the version or UID that was read. So a stale or failed watch can delay
 //! a step, but never cause a wrong one.
 
-use daemon::{event::Event, process::one_line, queue::Next};
-use dns_manager::{Gate, Shut};
+use daemon::{event::Event, process::one_line};
+use dns_manager::Shut;
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Resource, ResourceExt,
     api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde_json::{Value, json};
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
+use super::{Syncer, error::Error};
 use crate::{
-    host_namespace::{self, Unfit},
+    host_namespace,
     kind::{Key, Kind},
     lifecycle::{self, Step},
-    metrics::Metrics,
     names::{self, FINALIZER},
     status,
-    translate::{self, Context, Target},
+    translate::{self, Context},
     update,
-    watches::Watches,
 };
 
-pub(crate) struct Syncer {
-    pub(crate) target: Target,
-    pub(crate) workspace: Client,
-    pub(crate) host: Client,
-    pub(crate) gate: Gate,
-    pub(crate) watches: Watches,
-    pub(crate) metrics: Metrics,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error("cannot {0}")]
-    Request(&'static str, #[source] kube::Error),
-    #[error("the host refused the copy")]
-    Refused(#[source] kube::Error),
-    #[error(transparent)]
-    Unfit(#[from] Unfit),
-}
-
-impl Error {
-    /// Tells the host's verdict on a write from a failure to reach it.
-    fn of_write(error: kube::Error) -> Self {
-        match &error {
-            kube::Error::Api(status) if matches!(status.code, 400 | 403 | 413 | 422) || status.is_already_exists() => {
-                Self::Refused(error)
-            }
-            _ => Self::Request("write the copy", error),
-        }
-    }
-
-    /// Whether the object only changed after it was read.
-    fn is_race(&self) -> bool {
-        matches!(self, Self::Request(_, kube::Error::Api(status)) if status.is_conflict() || status.is_not_found())
-    }
-}
-
-impl Syncer {
-    pub(crate) async fn sync(&self, key: &Key) -> Next {
-        let resource = key.kind.resource();
-        let pass = Pass {
-            syncer: self,
-            key,
-            host_name: names::host_name(&key.namespace, &key.name),
-            sources: Api::namespaced_with(self.workspace.clone(), &key.namespace, &resource),
-            copies: Api::namespaced_with(self.host.clone(), &self.target.host_namespace, &resource),
-        };
-        let Err(error) = pass.run().await else {
-            self.metrics.synced(key.kind, "ok");
-            return Next::Idle;
-        };
-        let result = match &error {
-            Error::Refused(_) | Error::Unfit(Unfit::Unenforced(_)) => "refused",
-            error if error.is_race() => "conflict",
-            _ => "failed",
-        };
-        self.metrics.synced(key.kind, result);
-        match result {
-            "failed" => warn!(object = key.to_string(), error = one_line(&error), "a sync failed; retrying"),
-            _ => debug!(object = key.to_string(), error = one_line(&error), "retrying"),
-        }
-        Next::Retry
-    }
-}
-
-/// One pass over one object.
-struct Pass<'a> {
+pub(super) struct Pass<'a> {
     syncer: &'a Syncer,
     key: &'a Key,
     host_name: String,
@@ -97,8 +31,19 @@ struct Pass<'a> {
     copies: Api<DynamicObject>,
 }
 
-impl Pass<'_> {
-    async fn run(&self) -> Result<(), Error> {
+impl<'a> Pass<'a> {
+    pub(super) fn new(syncer: &'a Syncer, key: &'a Key) -> Self {
+        let resource = key.kind.resource();
+        Self {
+            syncer,
+            key,
+            host_name: names::host_name(&key.namespace, &key.name),
+            sources: Api::namespaced_with(syncer.workspace.clone(), &key.namespace, &resource),
+            copies: Api::namespaced_with(syncer.host.clone(), &syncer.target.host_namespace, &resource),
+        }
+    }
+
+    pub(super) async fn run(&self) -> Result<(), Error> {
         let (kind, workspace) = (self.key.kind, &self.syncer.target.workspace);
         let (source, copy) = futures::join!(read(&self.sources, &self.key.name), read(&self.copies, &self.host_name));
         let source = source.map_err(|error| Error::Request("read the workspace's object", error))?;
@@ -122,7 +67,9 @@ impl Pass<'_> {
             }
             Step::Copy(source) => {
                 let result = self.copy(source, copy.as_ref()).await;
-                if let Err(error @ (Error::Refused(_) | Error::Unfit(Unfit::Unenforced(_)))) = &result {
+                if let Err(error) = &result
+                    && error.is_refusal()
+                {
                     self.tell(source, Event::warning("HostRefused", one_line(error))).await;
                 }
                 result

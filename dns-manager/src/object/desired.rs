@@ -1,136 +1,14 @@
-//! The objects that the manager owns, all handled alike: as JSON, with the fields that are ours replaced whole.
-//!
-//! Server-side apply would leave what others added, and would give an adopted Deployment two containers.
+//! An object as it should be, and the write that makes it so.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::{
-    admissionregistration::v1::MutatingWebhookConfiguration,
-    apps::v1::Deployment,
-    core::v1::{ConfigMap, Secret, Service, ServiceAccount},
-    networking::v1::NetworkPolicy,
-    policy::v1::PodDisruptionBudget,
-    rbac::v1::{Role, RoleBinding},
-};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject, ObjectMeta},
-};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use kube::api::{DynamicObject, ObjectMeta};
+use serde_json::Value;
 
-use crate::{WorkspaceDNS, index::Home, labels};
+use super::{Kind, Live};
+use crate::{home::Home, labels};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Kind {
-    Service,
-    ConfigMap,
-    ServiceAccount,
-    Role,
-    RoleBinding,
-    NetworkPolicy,
-    Deployment,
-    PodDisruptionBudget,
-    WorkspaceDNS,
-    Secret,
-    MutatingWebhookConfiguration,
-}
-
-impl Kind {
-    /// What makes a nameserver, each after what it depends on.
-    pub(crate) const NAMESERVER: [Self; 8] = [
-        Self::Service,
-        Self::ConfigMap,
-        Self::ServiceAccount,
-        Self::Role,
-        Self::RoleBinding,
-        Self::NetworkPolicy,
-        Self::Deployment,
-        Self::PodDisruptionBudget,
-    ];
-
-    pub(crate) fn name(self) -> &'static str {
-        self.describe().0
-    }
-
-    pub(crate) fn resource(self) -> ApiResource {
-        self.describe().1()
-    }
-
-    /// The kind's name, the API's description of it, and the top-level fields that we own.
-    fn describe(self) -> (&'static str, fn() -> ApiResource, &'static [&'static str]) {
-        macro_rules! kind {
-            ($kind:ident, $($field:literal),+) => {
-                (stringify!($kind), || ApiResource::erase::<$kind>(&()), &[$($field),+])
-            };
-        }
-        match self {
-            Self::Service => kind!(Service, "spec"),
-            Self::ConfigMap => kind!(ConfigMap, "data", "binaryData", "immutable"),
-            // Not its secrets or pull secrets, which OpenShift adds and would add again.
-            Self::ServiceAccount => kind!(ServiceAccount, "automountServiceAccountToken"),
-            Self::Role => kind!(Role, "rules"),
-            Self::RoleBinding => kind!(RoleBinding, "roleRef", "subjects"),
-            Self::NetworkPolicy => kind!(NetworkPolicy, "spec"),
-            Self::Deployment => kind!(Deployment, "spec"),
-            Self::PodDisruptionBudget => kind!(PodDisruptionBudget, "spec"),
-            Self::WorkspaceDNS => kind!(WorkspaceDNS, "spec"),
-            Self::Secret => kind!(Secret, "data"),
-            Self::MutatingWebhookConfiguration => kind!(MutatingWebhookConfiguration, "webhooks"),
-        }
-    }
-
-    /// The API in one namespace or, if that is empty, across the cluster.
-    pub(crate) fn api(self, client: &Client, namespace: &str) -> Api<DynamicObject> {
-        let (client, resource) = (client.clone(), self.resource());
-        if namespace.is_empty() {
-            Api::all_with(client, &resource)
-        } else {
-            Api::namespaced_with(client, namespace, &resource)
-        }
-    }
-}
-
-/// An object as it is in the cluster. Its body stays as text, which takes a fraction of the parsed form's memory.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Live {
-    pub(crate) meta: ObjectMeta,
-    body: Box<str>,
-}
-
-impl From<DynamicObject> for Live {
-    fn from(object: DynamicObject) -> Self {
-        Self { meta: ObjectMeta { managed_fields: None, ..object.metadata }, body: object.data.to_string().into() }
-    }
-}
-
-impl Live {
-    pub(crate) fn json(&self) -> Value {
-        let mut object: Value = serde_json::from_str(&self.body).unwrap_or_default();
-        object["metadata"] = json!(self.meta);
-        object
-    }
-
-    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_value(self.json()).ok()
-    }
-
-    pub(crate) fn label(&self, key: &str) -> Option<&str> {
-        self.meta.labels.as_ref()?.get(key).map(String::as_str)
-    }
-
-    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
-        self.meta.annotations.as_ref()?.get(key).map(String::as_str)
-    }
-
-    /// Whether a manager made it or adopted it.
-    pub(crate) fn is_marked(&self) -> bool {
-        self.annotation(labels::MANAGED).is_some()
-    }
-}
-
-/// An object as it should be.
 #[derive(Clone, Debug)]
 pub(crate) struct Desired {
     pub(crate) kind: Kind,
@@ -180,12 +58,12 @@ impl Desired {
 
     /// `None` if `live` is as it should be. Other people's labels and annotations stay.
     pub(crate) fn write(&self, live: Option<&Live>) -> Option<Write> {
-        let (resource, (_, _, fields)) = (self.kind.resource(), self.kind.describe());
+        let (resource, fields) = (self.kind.resource(), self.kind.fields());
         let object = |metadata, data| DynamicObject { metadata, data, ..DynamicObject::new("", &resource) };
         let body = pruned(self.body.clone());
         let Some(live) = live else { return Some(Write::Create(object(self.meta.clone(), body))) };
 
-        let current = pruned(serde_json::from_str(&live.body).unwrap_or_default());
+        let current = pruned(live.body());
         if self.needs_recreation(&current, &body) {
             return Some(Write::Recreate(object(self.meta.clone(), body)));
         }
@@ -240,6 +118,8 @@ fn pruned(value: Value) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn write(live: Value) -> Option<Write> {

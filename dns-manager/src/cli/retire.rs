@@ -14,30 +14,14 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::{admission, fleet::write::unless_gone, labels, object::Kind};
+use super::print;
+use crate::{admission, fleet::write::unless_gone, labels, object::Kind, settings::Feature};
 
 /// Long enough for the managers to see the annotation, and for pods that were in admission to be stored.
 const SETTLE: Duration = Duration::from_secs(1);
 const MOST_ROUNDS: usize = 30;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Feature {
-    /// The webhook, its certificate, and the scheduling gates on pods
-    Admission,
-    /// The isolation policies
-    Isolation,
-}
-
-impl Feature {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Admission => "admission",
-            Self::Isolation => "isolation",
-        }
-    }
-}
-
-pub(crate) async fn run(client: &Client, home: &str, features: &[Feature]) -> anyhow::Result<()> {
+pub(super) async fn run(client: &Client, home: &str, features: &[Feature]) -> anyhow::Result<()> {
     let mut quiet_rounds = 0;
     for _ in 0..MOST_ROUNDS {
         let mut changes = 0;
@@ -72,7 +56,7 @@ async fn tell_managers(client: &Client, home: &str, feature: Feature) -> kube::R
 }
 
 /// Removes what is there of a feature, and returns how much that was.
-async fn sweep(client: &Client, home: &str, feature: Feature) -> kube::Result<usize> {
+async fn sweep(client: &Client, home: &str, feature: Feature) -> anyhow::Result<usize> {
     let ours = ListParams::default().labels(&format!("{}={home}", labels::MANAGER));
     let named = |name: &str| ListParams::default().fields(&format!("metadata.name={name}"));
     let places = match feature {
@@ -88,14 +72,14 @@ async fn sweep(client: &Client, home: &str, feature: Feature) -> kube::Result<us
     for (kind, namespace, selection) in places {
         for (namespace, name) in kind.api(client, namespace).list_metadata(&selection).await?.iter().map(key) {
             unless_gone(kind.api(client, &namespace).delete(&name, &DeleteParams::default()).await)?;
-            println!("deleted {} {}", kind.name(), format!("{namespace}/{name}").trim_start_matches('/'));
+            print(format!("deleted {} {}\n", kind.name(), format!("{namespace}/{name}").trim_start_matches('/')))?;
             removed += 1;
         }
     }
     if feature == Feature::Admission {
         for (namespace, name) in Api::<Pod>::all(client.clone()).list_metadata(&ours).await?.iter().map(key) {
             admission::ungate::lift(client, &namespace, &name).await?;
-            println!("lifted the scheduling gate of Pod {namespace}/{name}");
+            print(format!("lifted the scheduling gate of Pod {namespace}/{name}\n"))?;
             removed += 1;
         }
     }

@@ -1,0 +1,89 @@
+//! Checks of rights: the manager's or, before there is one, ours to install it.
+
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+    SubjectAccessReviewSpec,
+};
+use kube::api::PostParams;
+
+use crate::{
+    diagnose::{
+        Cluster,
+        finding::{Finding, some_of},
+    },
+    object::Kind,
+    settings::{Feature, Settings},
+};
+
+/// In place of a namespace.
+const EVERYWHERE: &str = "";
+const MAINTAIN: &[&str] = &["watch", "create", "update", "delete"];
+
+/// `account` is the manager's ServiceAccount.
+pub(super) async fn check(cluster: &Cluster, settings: &Settings, account: Option<&str>) -> anyhow::Result<Finding> {
+    let (who, needed, remedy) = match account {
+        Some(_) => ("the manager", to_run(settings, &cluster.home), "upgrade the chart to restore its roles"),
+        None => ("this kubeconfig", to_install(&cluster.home), "install as a cluster administrator"),
+    };
+    let mut missing = Vec::new();
+    for right in needed {
+        if !is_allowed(cluster, account, right.clone()).await? {
+            missing.push(format!("{} {}", right.verb.unwrap_or_default(), right.resource.unwrap_or_default()));
+        }
+    }
+    Ok(if missing.is_empty() {
+        Finding::ok("Rights", format!("{who} has the rights that it needs"))
+    } else {
+        Finding::error("MissingRights", format!("{who} may not {}", some_of(&missing)), remedy)
+    })
+}
+
+fn to_run(settings: &Settings, home: &str) -> Vec<ResourceAttributes> {
+    let owned = Kind::NAMESERVER.iter().chain([&Kind::WorkspaceDNS]).map(|kind| kind.resource());
+    let mut needed: Vec<_> = owned.map(|resource| rights(MAINTAIN, &resource.group, &resource.plural, home)).collect();
+    needed.extend([
+        rights(&["watch"], "", "namespaces", EVERYWHERE),
+        rights(&["watch"], "", "services", EVERYWHERE),
+        rights(&["watch"], "discovery.k8s.io", "endpointslices", EVERYWHERE),
+        rights(if settings.admission.enabled { &["watch", "patch"] } else { &["list"] }, "", "pods", EVERYWHERE),
+        rights(&["create"], "coordination.k8s.io", "leases", home),
+    ]);
+    if settings.enables(Feature::Isolation) {
+        needed.push(rights(MAINTAIN, "networking.k8s.io", "networkpolicies", EVERYWHERE));
+    }
+    needed.concat()
+}
+
+fn to_install(home: &str) -> Vec<ResourceAttributes> {
+    [
+        rights(&["create"], "apiextensions.k8s.io", "customresourcedefinitions", EVERYWHERE),
+        rights(&["create"], "rbac.authorization.k8s.io", "clusterroles", EVERYWHERE),
+        rights(&["create"], "rbac.authorization.k8s.io", "clusterrolebindings", EVERYWHERE),
+        rights(&["create"], "apps", "deployments", home),
+    ]
+    .concat()
+}
+
+fn rights(verbs: &[&str], group: &str, resource: &str, namespace: &str) -> Vec<ResourceAttributes> {
+    let right = |verb: &&str| ResourceAttributes {
+        verb: Some((*verb).into()),
+        group: Some(group.into()),
+        resource: Some(resource.into()),
+        namespace: Some(namespace.into()),
+        ..ResourceAttributes::default()
+    };
+    verbs.iter().map(right).collect()
+}
+
+async fn is_allowed(cluster: &Cluster, account: Option<&str>, right: ResourceAttributes) -> kube::Result<bool> {
+    let (params, resource_attributes) = (PostParams::default(), Some(right));
+    let status = if let Some(account) = account {
+        let user = Some(format!("system:serviceaccount:{}:{account}", cluster.home));
+        let spec = SubjectAccessReviewSpec { user, resource_attributes, ..Default::default() };
+        cluster.all().create(&params, &SubjectAccessReview { spec, ..Default::default() }).await?.status
+    } else {
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+        cluster.all().create(&params, &SelfSubjectAccessReview { spec, ..Default::default() }).await?.status
+    };
+    Ok(status.is_some_and(|status| status.allowed))
+}

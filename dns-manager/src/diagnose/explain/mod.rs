@@ -1,0 +1,131 @@
+//! `dns-manager explain`: follows one lookup along the search path, with the nameserver's own decision code.
+
+mod search;
+mod step;
+#[cfg(test)]
+mod tests;
+mod trace;
+mod verdict;
+
+use std::{fmt::Write, net::IpAddr};
+
+use anyhow::Context;
+use dns_mapping::WorkspaceName;
+use hickory_proto::rr::{Name, RecordType};
+use k8s_openapi::api::core::v1::Service;
+use kube::{Client, ResourceExt};
+use serde_json::json;
+
+use self::{
+    step::Step,
+    trace::{HostService, Tracer},
+};
+use super::{
+    Cluster, conditions,
+    finding::{Finding, Severity, checked, some_of},
+    host,
+    nameserver::Nameserver,
+    output::Output,
+};
+use crate::{PodDns, WorkspaceDNS, WorkspaceId};
+
+#[derive(clap::Args)]
+#[group(id = "explain")]
+pub(crate) struct Options {
+    /// The workspace's name or ID
+    workspace: String,
+    /// The name as a pod would ask it, or an IP address
+    name: String,
+    /// The record type [default: A, or PTR for an address]
+    #[arg(value_name = "TYPE", value_parser = |text: &str| text.to_ascii_uppercase().parse::<RecordType>())]
+    kind: Option<RecordType>,
+    /// The asking pod's namespace, in the workspace's terms or the host's [default: the workspace's first]
+    #[arg(long, env = "FROM", value_name = "NAMESPACE")]
+    from: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub(crate) async fn run(client: Client, home: String, options: Options) -> anyhow::Result<bool> {
+    let (cluster, id) = (Cluster { client, home }, WorkspaceId::typed(&options.workspace));
+    let resource = cluster.within::<WorkspaceDNS>(&cluster.home).get_opt(id.as_str()).await;
+    let Some(resource) = resource.context("cannot read the WorkspaceDNS")? else {
+        return options.output.print(String::new(), json!({}), &[why_absent(&cluster, &id).await]);
+    };
+    let mut findings = conditions::findings(&resource);
+    let Some(nameserver) = Nameserver::find(&cluster, id.as_str()).await? else {
+        let remedy = "give it a namespace, and mend any fault above";
+        findings.push(Finding::error("NoNameserver", format!("workspace {id} has no nameserver"), remedy));
+        return options.output.print(String::new(), json!({}), &findings);
+    };
+    findings.extend(nameserver.examine().await);
+
+    let from = asking_namespace(&resource, options.from.as_deref());
+    let searches = PodDns::new(Vec::new(), nameserver.view.zone.to_string(), from).searches();
+    let (names, kind) = match options.name.parse::<IpAddr>() {
+        Ok(address) => (vec![WorkspaceName::new(&Name::from(address))], options.kind.unwrap_or(RecordType::PTR)),
+        Err(_) => (search::path(&options.name, &searches)?, options.kind.unwrap_or(RecordType::A)),
+    };
+    let tracer = Tracer { resource: &resource, view: &nameserver.view, stub_zones: &nameserver.stub_zones };
+    let mut steps: Vec<Step> = Vec::new();
+    for name in &names {
+        let mut step = tracer.trace(name, host_service(&cluster, tracer.service_behind(name)).await?);
+        match nameserver.ask(name, kind).await {
+            Ok(reply) => reply.iter().for_each(|reply| step.record(reply)),
+            Err(error) if steps.is_empty() => findings.push(Finding::not_checked("the nameserver's answer", &error)),
+            Err(_) => {}
+        }
+        steps.push(step);
+        if steps.last().is_some_and(Step::ends_search) {
+            break;
+        }
+    }
+    let verdict = verdict::of(&steps, kind);
+    if verdict.as_ref().is_some_and(|verdict| verdict.cause == verdict::HOST_DISAGREES) {
+        let zone = host::zone(&cluster, &nameserver.view.host_zone.to_string()).await;
+        findings.extend(Some(checked("the host's cluster domain", zone)).filter(|zone| zone.severity != Severity::Ok));
+    }
+    findings.extend(verdict);
+
+    let mut text =
+        format!("{} {kind}, from namespace {from} of workspace {id}\nsearch {}\n\n", options.name, searches.join(" "));
+    steps.iter().try_for_each(|step| writeln!(text, "{step}"))?;
+    let report = json!({
+        "workspace": id.as_str(),
+        "namespace": from,
+        "type": kind.to_string(),
+        "search": searches,
+        "steps": steps,
+    });
+    options.output.print(text, report, &findings)
+}
+
+async fn why_absent(cluster: &Cluster, id: &WorkspaceId) -> Finding {
+    if let Ok(missing @ Finding { severity: Severity::Error, .. }) = host::crd(cluster).await {
+        return missing;
+    }
+    let remedy = match cluster.workspaces().await.unwrap_or_default().as_slice() {
+        [] => "check -n, and run `dns-manager doctor`".to_owned(),
+        known => {
+            format!("label a namespace for it, or name one of: {}", some_of(known.iter().map(|one| one.name_any())))
+        }
+    };
+    Finding::error("NoWorkspace", format!("there is no WorkspaceDNS {}/{id}", cluster.home), remedy)
+}
+
+/// In the workspace's terms, whichever way it was given.
+fn asking_namespace<'a>(resource: &'a WorkspaceDNS, given: Option<&'a str>) -> &'a str {
+    let namespaces = || resource.status.iter().flat_map(|status| &status.namespaces);
+    match given {
+        Some(name) if namespaces().any(|(_, own)| own == name) => name,
+        Some(name) => namespaces().find(|(host, _)| *host == name).map_or(name, |(_, own)| own),
+        None => namespaces().map(|(_, own)| own.as_str()).min().unwrap_or("default"),
+    }
+}
+
+async fn host_service(cluster: &Cluster, place: Option<(String, String)>) -> kube::Result<Option<HostService>> {
+    let Some((namespace, name)) = place else { return Ok(None) };
+    let found = cluster.within::<Service>(&namespace).get_opt(&name).await?;
+    let serving = found.is_some() && cluster.is_serving(&namespace, &name).await? == Some(true);
+    Ok(Some(HostService { namespace, name, found, serving }))
+}

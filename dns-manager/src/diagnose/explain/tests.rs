@@ -1,0 +1,54 @@
+//! The cause that `explain` names, from plain objects and scripted answers.
+
+use dns_mapping::{Mapping, View};
+use serde_json::Value;
+
+use super::*;
+
+/// Namespace `shop` has the Services `web`, `idle` and `alias`. The nameserver gives `code` for `reached` and
+/// NXDOMAIN for any other name.
+fn cause(name: &str, reached: &str, code: &str) -> String {
+    let view = View { mapping: Mapping::parse([("shop", "h1"), ("api.flat", "api-x.h2")]).0, ..View::default() };
+    let resource = WorkspaceDNS::new("a", Default::default());
+    let tracer = Tracer { resource: &resource, view: &view, stub_zones: &[] };
+    let service = |(namespace, name): (String, String)| {
+        let spec: Option<Value> = match name.as_str() {
+            "web" | "idle" => Some(json!({})),
+            "alias" => Some(json!({"externalName": "db.data.svc.cluster.local"})),
+            _ => None,
+        };
+        let found = spec.map(|spec| serde_json::from_value(json!({"spec": spec})).unwrap());
+        HostService { serving: name == "web", namespace, name, found }
+    };
+    let step = |name: &WorkspaceName| {
+        let code = if name.to_string().starts_with(reached) { code } else { "NXDOMAIN" };
+        Step {
+            code: Some(code.into()),
+            answers: Vec::from_iter((code == "NOERROR").then(|| "A 192.0.2.1".into())),
+            ..tracer.trace(name, tracer.service_behind(name).map(service))
+        }
+    };
+    let searches = PodDns::new(Vec::new(), "cluster.local", "shop").searches();
+    let steps: Vec<_> = search::path(name, &searches).unwrap().iter().map(step).collect();
+    verdict::of(&steps, RecordType::A).unwrap().cause
+}
+
+#[test]
+fn the_verdict_is_on_the_name_that_was_meant_and_not_on_the_search_paths_accidents() {
+    for (name, reached, code, expected) in [
+        ("web", "web.shop.svc", "NOERROR", "Resolves"),
+        ("web.shop", "web.shop.svc", "NODATA", "NoSuchType"),
+        ("web.shop", "web.shop.svc", "NXDOMAIN", "HostDisagrees"),
+        ("web.shop", "web.shop.svc", "SERVFAIL", "HostDisagrees"),
+        ("idle", "idle.shop.svc", "NOERROR", "NoReadyEndpoints"),
+        ("nope", "", "NXDOMAIN", "MissingService"),
+        ("db.data", "", "NXDOMAIN", "UnmappedNamespace"),
+        ("db.flat", "", "NXDOMAIN", "UnmappedService"),
+        ("alias", "alias.shop.svc", "NODATA", "ExternalName"),
+        ("alias", "alias.shop.svc", "NOERROR", "Resolves"),
+        ("www.example.com", "", "NXDOMAIN", "NoSuchName"),
+        ("www.example.com.", "www", "SERVFAIL", "LookupFails"),
+    ] {
+        assert_eq!(cause(name, reached, code), expected, "{name} {code}");
+    }
+}

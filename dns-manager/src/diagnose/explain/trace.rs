@@ -1,0 +1,149 @@
+//! What the mapping and the cluster's objects say of one name. No I/O.
+
+use std::collections::BTreeSet;
+
+use dns_mapping::{Entry, Local, Lookup, Route, Via, View, WorkspaceName, Zone, is_label};
+use k8s_openapi::api::core::v1::Service;
+
+use super::step::{Likelihood, Step};
+use crate::{
+    WorkspaceDNS,
+    diagnose::finding::{Finding, some_of},
+    index::rows::ServiceRow,
+};
+
+/// `SERVICE.NAMESPACE.svc`.
+const LABELS_OF_A_SERVICE: usize = 3;
+
+/// The host's Service that a name leads to.
+pub(super) struct HostService {
+    pub(super) namespace: String,
+    pub(super) name: String,
+    pub(super) found: Option<Service>,
+    pub(super) serving: bool,
+}
+
+pub(super) struct Tracer<'a> {
+    pub(super) resource: &'a WorkspaceDNS,
+    pub(super) view: &'a View,
+    pub(super) stub_zones: &'a [Zone],
+}
+
+impl Tracer<'_> {
+    /// The namespace and name of the Service that [`Self::trace`] needs to be told about.
+    pub(super) fn service_behind(&self, name: &WorkspaceName) -> Option<(String, String)> {
+        let Route::Cluster(lookup) = self.view.route(name) else { return None };
+        let (namespace, service) = self.view.service_of(&lookup.host_name)?;
+        (is_label(namespace) && is_label(service)).then(|| (namespace.into(), service.into()))
+    }
+
+    pub(super) fn trace(&self, name: &WorkspaceName, service: Option<HostService>) -> Step {
+        let mut step = Step { name: name.to_string(), ..Step::default() };
+        let depth = |zone: &Zone| name.iter().len() - zone.name().iter().len();
+        let likelihood =
+            |zone| if depth(zone) == LABELS_OF_A_SERVICE { Likelihood::ServiceName } else { Likelihood::Accident };
+        match self.view.route(name) {
+            Route::Outside => {
+                let stub =
+                    self.stub_zones.iter().filter(|zone| zone.contains(name)).max_by_key(|zone| zone.name().len());
+                let servers = stub.map_or("the host's DNS".into(), |zone| format!("the servers of stub zone {zone}"));
+                step.route = format!("outside the cluster zone, so forwarded to {servers}");
+                step.likelihood = Likelihood::Outside;
+            }
+            Route::Local(Local::Hidden, zone) => {
+                step.likelihood = likelihood(zone);
+                // `svc` or `pod` is the label next to the zone, and the namespace is the one before it.
+                let namespace = name.iter().nth(depth(zone).saturating_sub(2)).unwrap_or_default();
+                self.hide(&mut step, &namespace.escape_ascii().to_string());
+            }
+            Route::Local(Local::Impossible, _) => step.route = "no cluster has a name of this form".into(),
+            Route::Local(local, _) => {
+                step.route = "answered by the nameserver itself".into();
+                step.expected = local != Local::Empty;
+            }
+            Route::Cluster(lookup) => {
+                step.likelihood = likelihood(lookup.zone);
+                self.follow(&mut step, &lookup, service.as_ref().and_then(|service| service.found.as_ref()));
+                service.into_iter().for_each(|service| inspect(&mut step, service));
+            }
+        }
+        step
+    }
+
+    fn hide(&self, step: &mut Step, namespace: &str) {
+        let known: BTreeSet<_> =
+            self.view.mapping.entries().iter().map(|entry| entry.workspace().namespace()).collect();
+        let (cause, why) = if known.contains(namespace) {
+            let why = format!("namespace {namespace} is mapped only Service by Service, and no entry has this one");
+            ("UnmappedService", why)
+        } else {
+            ("UnmappedNamespace", format!("the mapping has no namespace {namespace}"))
+        };
+        let workspace = self.resource.spec.workspace.as_ref().or(self.resource.metadata.name.as_ref());
+        let remedy = format!(
+            "make its host namespace a member of workspace {} under that name, or add it to spec.shares; \
+             mapped now: {}",
+            workspace.map_or("", String::as_str),
+            some_of(known)
+        );
+        step.fault = Some(Finding::error(cause, format!("{} is hidden: {why}", step.name), remedy));
+        step.route = format!("hidden: {why}");
+    }
+
+    fn follow(&self, step: &mut Step, lookup: &Lookup<'_>, service: Option<&Service>) {
+        let (route, entry) = match lookup.via {
+            Via::Entry(entry) => ("mapped", Some(entry)),
+            Via::HostName(entry) => ("the host's name for something mapped, so asked as it is", Some(entry)),
+            Via::Unmapped => ("outside the mapping, and forwarded because unmapped is Forward", None),
+        };
+        step.route = route.into();
+        step.entry = entry.map(Entry::to_string);
+        step.origin = entry.map(|entry| origin(entry, self.resource, service.cloned().map(ServiceRow::from).as_ref()));
+        step.host_name = Some(lookup.host_name.to_string());
+    }
+}
+
+fn inspect(step: &mut Step, HostService { namespace, name, found, serving }: HostService) {
+    let shown = format!("{namespace}/{name}");
+    let Some(spec) = found.and_then(|service| service.spec) else {
+        step.service = Some(format!("{shown} does not exist"));
+        let message = format!("{} maps to Service {shown}, which does not exist", step.name);
+        let remedy =
+            format!("create it, or correct the name; `kubectl -n {namespace} get services` lists what is there");
+        step.fault = Some(Finding::error("MissingService", message, remedy));
+        return;
+    };
+    // Whether an endpoint or a port below the Service exists is for the host's DNS to say.
+    let names_the_service = step.likelihood == Likelihood::ServiceName;
+    step.likelihood = Likelihood::ExistingService;
+    if let Some(target) = spec.external_name {
+        step.service =
+            Some(format!("{shown} is an ExternalName for {target}, which is a name in the workspace's terms"));
+        let remedy = format!("run `dns-manager explain` for {}.", target.trim_end_matches('.'));
+        step.fault = Some(Finding::warning("ExternalName", format!("{} depends on {target}", step.name), remedy));
+        return;
+    }
+    let headless = spec.cluster_ip.as_deref() == Some("None");
+    step.service = Some(format!("{shown} exists, {} ready endpoints", if serving { "with" } else { "without" }));
+    step.expected = (serving || !headless) && names_the_service;
+    if !serving {
+        let effect = if headless { "the name has no records" } else { "the name resolves but connections fail" };
+        let message = format!("Service {shown} has no ready endpoints, so {effect}");
+        let remedy = format!("check its selector, and the readiness of its pods in namespace {namespace}");
+        step.fault = Some(Finding::error("NoReadyEndpoints", message, remedy));
+    }
+}
+
+/// Where an entry came from.
+fn origin(entry: &Entry, resource: &WorkspaceDNS, service: Option<&ServiceRow>) -> String {
+    let (name, host) = (entry.workspace().as_str(), entry.host().as_str());
+    if resource.status.as_ref().is_some_and(|status| status.namespaces.get(host).is_some_and(|own| own == name)) {
+        format!("member namespace {host}")
+    } else if service.is_some_and(|service| service.claim == Some(Ok(entry.clone()))) {
+        format!("the labels of Service {host}")
+    } else if resource.spec.shares.iter().any(|(name, host)| Entry::new(name, host).as_ref() == Ok(entry)) {
+        "the WorkspaceDNS's spec.shares".into()
+    } else {
+        "the fleet's shares".into()
+    }
+}

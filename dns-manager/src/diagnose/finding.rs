@@ -1,0 +1,73 @@
+//! What a check found, and what to do about it.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Severity {
+    Ok,
+    Warning,
+    Error,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Finding {
+    pub(super) severity: Severity,
+    /// One CamelCase word, for scripts.
+    pub(super) cause: String,
+    pub(super) message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) remedy: Option<String>,
+}
+
+impl Finding {
+    pub(super) fn ok(cause: &str, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Ok, cause: cause.into(), message: message.into(), remedy: None }
+    }
+
+    pub(super) fn error(cause: &str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { severity: Severity::Error, remedy: Some(remedy.into()), ..Self::ok(cause, message) }
+    }
+
+    pub(super) fn warning(cause: &str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::error(cause, message, remedy).only_warning_if(true)
+    }
+
+    /// An error from one of the manager's messages, which give the fault, a semicolon, and the remedy if they know one.
+    pub(super) fn reported(cause: &str, message: &str, usual_remedy: &str) -> Self {
+        let (fault, remedy) = message.split_once("; ").unwrap_or((message, usual_remedy));
+        Self::error(cause, fault, remedy)
+    }
+
+    pub(super) fn only_warning_if(self, harmless: bool) -> Self {
+        Self { severity: if harmless { Severity::Warning } else { self.severity }, ..self }
+    }
+
+    /// Says that a check could not run.
+    pub(super) fn not_checked(what: &str, error: &anyhow::Error) -> Self {
+        let cause = daemon::process::one_line(error.as_ref());
+        // By its text, since a refused port forward comes as a failed upgrade and not as a Status.
+        let forbidden = cause.to_ascii_lowercase().contains("forbidden");
+        let remedy = if forbidden { "use a kubeconfig that has this right" } else { "mend that, and run this again" };
+        Self::warning("NotChecked", format!("could not check {what}: {cause}"), remedy)
+    }
+}
+
+/// A check's finding. One that could not run says so, and does not stop the others.
+pub(super) fn checked(what: &str, result: anyhow::Result<Finding>) -> Finding {
+    result.unwrap_or_else(|error| Finding::not_checked(what, &error))
+}
+
+/// Likewise, for a check with any number of findings.
+pub(super) fn checked_all(what: &str, result: anyhow::Result<Vec<Finding>>) -> Vec<Finding> {
+    result.unwrap_or_else(|error| vec![Finding::not_checked(what, &error)])
+}
+
+/// The first few names, and how many more there are.
+pub(super) fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
+    let names: Vec<_> = names.into_iter().map(|name| name.to_string()).collect();
+    match names.split_at_checked(5) {
+        Some((first, more @ [_, ..])) => format!("{} and {} more", first.join(", "), more.len()),
+        _ => names.join(", "),
+    }
+}

@@ -1,0 +1,64 @@
+//! A nameserver's addresses. They are frozen into running pods, so they must never change.
+
+use std::net::IpAddr;
+
+use crate::{
+    index::{rows::parse_all, snapshot::Snapshot},
+    labels,
+    object::Kind,
+};
+
+/// The addresses that the Service has now.
+pub(crate) fn live(snapshot: &Snapshot) -> Vec<IpAddr> {
+    snapshot.live(Kind::Service).and_then(|service| service.field("/spec/clusterIPs")).unwrap_or_default()
+}
+
+/// The addresses that running pods have. Empty if the Service may take any.
+///
+/// The Service, the ConfigMap and the status each hold them, so that no one edit or deletion can change them.
+pub(crate) fn pinned(snapshot: &Snapshot) -> Vec<IpAddr> {
+    let annotation = snapshot.recorded(labels::ADDRESSES);
+    let recorded: Vec<IpAddr> = parse_all(annotation.unwrap_or_default().split(','));
+    let (live, published) = (live(snapshot), parse_all(&snapshot.status.nameservers));
+    let outvoted = !recorded.is_empty() && recorded.first() == published.first() && recorded.first() != live.first();
+    if !live.is_empty() && !outvoted {
+        live
+    } else if !recorded.is_empty() || annotation == Some("") {
+        recorded
+    } else {
+        published
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::index::tests::Cluster;
+
+    #[test]
+    fn no_one_edit_or_deletion_changes_the_address() {
+        const OURS: Option<&str> = Some("10.96.0.1");
+        const OTHER: Option<&str> = Some("10.96.0.2");
+        for (case, live, recorded, status, expected) in [
+            ("new", None, None, None, None),
+            ("adopted", OURS, None, None, OURS),
+            ("Service deleted", None, OURS, None, OURS),
+            ("Service and ConfigMap deleted", None, None, OURS, OURS),
+            ("Service replaced", OTHER, OURS, OURS, OURS),
+            ("Service made headless", Some("None"), OURS, OURS, OURS),
+            ("annotation edited", OURS, OTHER, OURS, OURS),
+            ("annotation garbled", None, Some("x"), OURS, OURS),
+            ("address given up", None, Some(""), OURS, None),
+        ] {
+            let mut cluster = Cluster::new("");
+            cluster.resource("a", json!({"spec": {}, "status": {"nameservers": Vec::from_iter(status)}}));
+            live.inspect(|live| cluster.object(Kind::Service, "a", json!({"spec": {"clusterIPs": [live]}})));
+            recorded.inspect(|text| {
+                cluster.object(Kind::ConfigMap, "a", json!({"metadata": {"annotations": {labels::ADDRESSES: text}}}))
+            });
+            assert_eq!(pinned(&cluster.snapshot("a")), parse_all::<IpAddr>(expected), "{case}");
+        }
+    }
+}
