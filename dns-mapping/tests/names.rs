@@ -154,7 +154,11 @@ fn server_addresses_default_to_port_53() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(1000) })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(1000)
+    })]
 
     #[test]
     fn the_host_is_asked_only_for_what_an_entry_covers_and_the_name_maps_back(
@@ -166,7 +170,8 @@ proptest! {
         let name: WorkspaceName = name.parse().unwrap();
         if let Route::Cluster(lookup) = view.route(&name) {
             let (namespace, service) = view.service_of(&lookup.host_name).unwrap();
-            let covers = |entry: &Entry| [namespace.to_owned(), format!("{service}.{namespace}")].contains(&entry.host().to_string());
+            let hosts = [namespace.to_owned(), format!("{service}.{namespace}")];
+            let covers = |entry: &Entry| hosts.contains(&entry.host().to_string());
             prop_assert!(view.mapping.entries().iter().any(covers));
             prop_assert_eq!(view.map_back(&lookup.host_name, Some(&lookup)), Some(name));
         }

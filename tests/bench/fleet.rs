@@ -2,45 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, stream};
-use kube::{
-    Api,
-    api::{ApiResource, DynamicObject, GroupVersionKind, PostParams},
-};
 use workspace_dns_tests::*;
 
-use crate::{heading, process::Process, row};
+use crate::{api::ApiClient, heading, process::Process, row};
 
-/// The manager's default.
-const CONCURRENCY: usize = 16;
 const KINDS: &str = "wsdns,service,configmap,serviceaccount,role,rolebinding,networkpolicy,deployment";
-
-/// A plain API client.
-pub(crate) struct Client(tokio::runtime::Runtime, kube::Client);
-
-impl Client {
-    pub(crate) fn connect() -> Self {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let client = runtime.block_on(kube::Client::try_default()).unwrap();
-        Self(runtime, client)
-    }
-
-    /// Creates each group's objects in order, several groups at a time.
-    pub(crate) fn create(&self, groups: Vec<Vec<Value>>) {
-        self.0.block_on(stream::iter(groups).for_each_concurrent(CONCURRENCY, async |group| {
-            for object in group {
-                let object: DynamicObject = serde_json::from_value(object).unwrap();
-                let resource =
-                    ApiResource::from_gvk(&GroupVersionKind::try_from(object.types.as_ref().unwrap()).unwrap());
-                let api = match &object.metadata.namespace {
-                    Some(namespace) => Api::<DynamicObject>::namespaced_with(self.1.clone(), namespace, &resource),
-                    None => Api::all_with(self.1.clone(), &resource),
-                };
-                api.create(&PostParams::default(), &object).await.unwrap();
-            }
-        }));
-    }
-}
 
 struct Manager(Process);
 
@@ -51,7 +17,7 @@ impl Manager {
             "-n {home} --image none --pod-name bench --namespace-selector fleet={home} --http-listen 127.0.0.1:5480"
         );
         let start = Instant::now();
-        let manager = Self(Process::start(&format!("{}/dns-manager run {flags}", setting("PROGRAMS"))));
+        let manager = Self(Process::start(&format!("{} run {flags}", program_path("dns-manager"))));
         while manager.metric("reconcile_duration_seconds_count") < workspaces as f64
             || manager.metric(r#"workspaces{state="not_ready"}"#) < workspaces as f64
             || manager.metric(r#"rollout_workspaces{state="current"}"#) < workspaces as f64
@@ -91,10 +57,14 @@ fn api_writes() -> f64 {
 }
 
 /// Creates the namespaces, then times a manager from its start until every object and status is in place.
-fn build(client: &Client, workspaces: usize) -> (Manager, f64) {
+fn build(client: &ApiClient, workspaces: usize) -> (Manager, f64) {
     let home = format!("fleet-{workspaces}");
     let member = |n: usize| {
-        let labels = json!({"fleet": home, "workspacedns.dev/workspace": format!("w{}", n / 3), "workspacedns.dev/namespace": format!("n{}", n % 3)});
+        let labels = json!({
+            "fleet": home,
+            "workspacedns.dev/workspace": format!("w{}", n / 3),
+            "workspacedns.dev/namespace": format!("n{}", n % 3),
+        });
         vec![object("Namespace", "", &format!("{home}-{n}"), json!({"metadata": {"labels": labels}}))]
     };
     client.create((0..workspaces * 3).map(member).chain([vec![object("Namespace", "", &home, json!({}))]]).collect());
@@ -103,12 +73,17 @@ fn build(client: &Client, workspaces: usize) -> (Manager, f64) {
 }
 
 /// Times a plain client that creates copies of a fleet's objects.
-fn copy(client: &Client, workspaces: usize) -> f64 {
+fn copy(client: &ApiClient, workspaces: usize) -> f64 {
     let (home, copy) = (format!("fleet-{workspaces}"), format!("copy-{workspaces}"));
     let mut groups = std::collections::BTreeMap::<String, Vec<Value>>::new();
     for mut object in within(&home).items(KINDS) {
         let meta = object["metadata"].take();
-        object["metadata"] = json!({"namespace": copy, "name": meta["name"], "labels": meta["labels"], "annotations": meta["annotations"]});
+        object["metadata"] = json!({
+            "namespace": copy,
+            "name": meta["name"],
+            "labels": meta["labels"],
+            "annotations": meta["annotations"],
+        });
         object.as_object_mut().unwrap().remove("status");
         object["spec"]
             .as_object_mut()
@@ -124,12 +99,13 @@ fn copy(client: &Client, workspaces: usize) -> f64 {
 }
 
 pub(crate) fn run() {
-    // The controllers go too. They would spend both cores on pods that can never run, for us and the plain client alike.
+    // The controllers go too. They would spend both cores on pods that can never run, for us and the plain
+    // client alike.
     ["kubelet", "kube-proxy", "kube-scheduler", "kube-controller-manager", "coredns"]
         .into_iter()
         .for_each(|part| drop(cluster(&format!("stop {part}"))));
     install_crd();
-    let client = Client::connect();
+    let client = ApiClient::connect();
     let small = build(&client, 100).1;
     let (manager, large) = build(&client, 1000);
     let (before, peak) = (api_writes(), manager.0.mebibytes("VmHWM"));

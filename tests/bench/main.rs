@@ -1,6 +1,7 @@
 //! `make bench`: every figure is measured beside a peer in the same run. Arguments pick parts: server, pods, fleet.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark fails by panicking")]
 
+mod api;
 mod fleet;
 mod pods;
 mod process;

@@ -11,7 +11,7 @@ use hickory_proto::{
 };
 use workspace_dns_tests::*;
 
-use crate::{fleet::Client, heading, median, process::dnsperf, row};
+use crate::{api::ApiClient, heading, median, process::dnsperf, row};
 
 fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
@@ -36,7 +36,7 @@ pub(crate) fn run() {
     let address = release.await_gate("a", &release.join("a", "shop"));
     heading("With real pods");
 
-    let client = Client::connect();
+    let client = ApiClient::connect();
     let joins = (0..15).map(|n| {
         let [namespace, _] = release.member("a", &format!("n{n}"));
         // A pod record resolves as soon as the namespace is mapped, with no Service to wait for.

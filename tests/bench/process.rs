@@ -1,28 +1,27 @@
 //! A process under measurement, and the load on it.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
-use workspace_dns_tests::sh;
+use workspace_dns_tests::{Running, sh};
 
-pub(crate) struct Process(Child);
+pub(crate) struct Process(Running);
 
 impl Process {
     /// Runs a command line that is split at spaces.
     pub(crate) fn start(line: &str) -> Self {
         let mut words = line.split_whitespace();
-        Self(
-            Command::new(words.next().unwrap())
-                .args(words)
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap(),
-        )
+        let child = Command::new(words.next().unwrap()).args(words).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        Self(Running(child.unwrap()))
+    }
+
+    fn proc_path(&self, entry: &str) -> String {
+        let Running(child) = &self.0;
+        format!("/proc/{}/{entry}", child.id())
     }
 
     /// The CPU time of all its threads.
     pub(crate) fn cpu_microseconds(&self) -> f64 {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap();
+        let threads = std::fs::read_dir(self.proc_path("task")).unwrap();
         let nanoseconds = |stat: String| stat.split(' ').next()?.parse::<f64>().ok();
         threads
             .filter_map(|thread| nanoseconds(std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?))
@@ -32,14 +31,7 @@ impl Process {
 
     /// A field of /proc/PID/status, such as VmHWM.
     pub(crate) fn mebibytes(&self, field: &str) -> f64 {
-        number_after(&std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap(), &format!("{field}:"))
-            / 1024.0
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
+        number_after(&std::fs::read_to_string(self.proc_path("status")).unwrap(), &format!("{field}:")) / 1024.0
     }
 }
 

@@ -38,7 +38,7 @@ pub(crate) fn echo() {
 }
 
 /// What pods send with ndots:5, A and AAAA. Unbound does not rewrite, so it is asked for the host's names.
-fn warm(shop: &str, data: &str) -> String {
+fn warm_questions(shop: &str, data: &str) -> String {
     let names = [
         format!("web.{shop}.svc."),
         format!("api.data.{shop}.svc."),
@@ -52,7 +52,7 @@ fn warm(shop: &str, data: &str) -> String {
     names.map(|name| format!("{name} A\n{name} AAAA\n")).collect()
 }
 
-fn unique(round: usize, shop: &str) -> String {
+fn unique_questions(round: usize, shop: &str) -> String {
     (0..300_000).map(|n| format!("n{round}-{n}.{shop}.svc.cluster.local A\n")).collect()
 }
 
@@ -73,23 +73,26 @@ fn start(line: &str, port: u16) -> Process {
 }
 
 /// dns-server as it runs in a pod, watching its ConfigMap.
-fn ours(entries: usize, port: u16) -> Process {
+fn start_ours(entries: usize, port: u16) -> Process {
     let filler = (2..entries)
         .map(|n| (format!("service-{n}.namespace-{}", n % 100), format!("service-{n}-1f3c9a2b.bench-shared")));
     let data = Value::from_iter(
         [("shop".into(), "bench-1".into()), ("data".into(), "bench-2".into())].into_iter().chain(filler),
     );
     host().apply(object("ConfigMap", "bench-1", &format!("m{entries}"), json!({"data": data})));
-    let flags = format!(
-        "-n bench-1 --configmap-name m{entries} --listen 127.0.0.1:{port} --http-listen 127.0.0.1:0 --upstream 10.200.0.1"
-    );
-    start(&format!("{}/dns-server {flags}", setting("PROGRAMS")), port)
+    let mapping = format!("-n bench-1 --configmap-name m{entries}");
+    let addresses = format!("--listen 127.0.0.1:{port} --http-listen 127.0.0.1:0 --upstream 10.200.0.1");
+    start(&format!("{} {mapping} {addresses}", program_path("dns-server")), port)
 }
 
 pub(crate) fn run() {
     let mut db = service("bench-2", "db");
     db["spec"] = json!({"clusterIP": "None"});
-    let endpoints = json!({"metadata": {"labels": {"kubernetes.io/service-name": "db"}}, "addressType": "IPv4", "endpoints": [{"addresses": ["10.247.0.1"]}, {"addresses": ["10.247.0.2"]}]});
+    let endpoints = json!({
+        "metadata": {"labels": {"kubernetes.io/service-name": "db"}},
+        "addressType": "IPv4",
+        "endpoints": [{"addresses": ["10.247.0.1"]}, {"addresses": ["10.247.0.2"]}],
+    });
     let namespaces = ["bench-1", "bench-2"].map(|name| object("Namespace", "", name, json!({})));
     host().apply(json!([
         namespaces[0],
@@ -101,8 +104,8 @@ pub(crate) fn run() {
     ]));
 
     let servers = [
-        ("dns-server", ours(10, 5401), 5401),
-        ("dns-server, 10,000 entries", ours(10_000, 5402), 5402),
+        ("dns-server", start_ours(10, 5401), 5401),
+        ("dns-server, 10,000 entries", start_ours(10_000, 5402), 5402),
         ("CoreDNS", start("coredns -conf tests/bench/Corefile", 5403), 5403),
         ("Unbound", start("unbound -d -c tests/bench/unbound.conf", 5404), 5404),
         ("UDP echo", start(&format!("{} echo", std::env::current_exe().unwrap().display()), ECHO_PORT), ECHO_PORT),
@@ -125,12 +128,13 @@ pub(crate) fn run() {
         let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
         Vec::from_iter((0..count).map(|n| median(rounds.iter().map(|round| round[n]))))
     };
-    let (warm, miss) =
-        (measure(&|_, shop, data| warm(shop, data), 5), measure(&|round, shop, _| unique(round, shop), 4));
-
-    println!(
-        "\n| Server | Warm, µs | of CoreDNS | Miss, µs | of CoreDNS | Idle RSS (heap), MiB | Peak RSS, MiB |\n|---|---|---|---|---|---|---|"
+    let (warm, miss) = (
+        measure(&|_, shop, data| warm_questions(shop, data), 5),
+        measure(&|round, shop, _| unique_questions(round, shop), 4),
     );
+
+    println!("\n| Server | Warm, µs | of CoreDNS | Miss, µs | of CoreDNS | Idle RSS (heap), MiB | Peak RSS, MiB |");
+    println!("|---|---|---|---|---|---|---|");
     for (n, (name, process, _)) in servers.iter().enumerate() {
         let pair =
             |costs: &[f64]| costs.get(n).map_or(" | ".into(), |cost| format!("{cost:.1} | {:.2}", cost / costs[2]));

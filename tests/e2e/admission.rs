@@ -18,9 +18,7 @@ fn cold_start(release: &Release, places: &[(String, String)]) -> Vec<String> {
     let phases = || {
         let pods = host().items(&format!("pods -A -l cold={}", release.home));
         Vec::from_iter(
-            pods.iter()
-                .filter(|pod| namespaces.contains(&text(&pod["metadata"]["namespace"])))
-                .map(|pod| text(&pod["status"]["phase"])),
+            pods.iter().filter(|pod| namespaces.contains(&namespace_of(pod))).map(|pod| text(&pod["status"]["phase"])),
         )
     };
     until(phases, |phases| phases.iter().all(|phase| phase == "Succeeded" || phase == "Failed"))
@@ -84,7 +82,7 @@ fn admission_survives_a_failover_and_rotation_and_an_outage_hurts_members_only()
     host().apply(json!(release.namespace("outsider", json!({}))));
     assert_eq!(admitted(pod(&release.host_name("outsider"), "dry", ""))["dnsPolicy"], "ClusterFirst");
     release.upgrade(json!({"manager": {"replicas": 1}}));
-    assert_eq!(kubectl.items("pods -l app.kubernetes.io/name=dns-manager")[0]["spec"]["dnsPolicy"], "ClusterFirst");
+    assert_eq!(release.pods_of("dns-manager")[0]["spec"]["dnsPolicy"], "ClusterFirst");
     assert_eq!(kubectl.get("wsdns a")["status"]["namespaceCount"], 1);
 }
 
@@ -127,10 +125,7 @@ fn backing_out_leaves_nothing_behind_and_fails_no_lookup() {
         format!("mutatingwebhookconfigurations,networkpolicies,pods -A -l workspacedns.dev/manager={}", release.home);
     let left_behind = || Vec::from_iter(host().items(&ours).iter().map(|object| text(&object["kind"])));
     // The loser of a name conflict has a gate that never opens.
-    host().apply(json!(release.namespace(
-        "loser",
-        json!({"labels": {"workspacedns.dev/workspace": "a", "workspacedns.dev/namespace": "shop"}})
-    )));
+    host().apply(json!(release.member_at("loser", "a", "shop")));
     let loser = release.host_name("loser");
     let everything = ["MutatingWebhookConfiguration", "NetworkPolicy", "NetworkPolicy", "Pod"];
     let can = |what: &str| {
@@ -152,7 +147,7 @@ fn backing_out_leaves_nothing_behind_and_fails_no_lookup() {
     host().apply(pod(&loser, "gated-again", ""));
     becomes(everything, left_behind);
     release.helm("uninstall dns --wait", "").ok();
-    becomes(0, || release.kubectl().items("pods -l app.kubernetes.io/name=dns-manager").len());
+    becomes(0, || release.pods_of("dns-manager").len());
     assert_eq!(left_behind(), [""; 0]);
     Client::running(&loser, "gated-again");
     [prober, restarted].iter().for_each(Prober::assert_no_failure);

@@ -6,7 +6,7 @@ mod alone;
 mod cleanup;
 mod diagnosis;
 mod differential;
-mod main_job;
+mod nameservers;
 mod repair;
 mod syncer;
 mod upgrade;

@@ -45,7 +45,11 @@ fn edits_and_deletions_are_put_right_and_the_address_never_changes() {
         ("rolebinding", json!({"subjects": [{"kind": "Group", "name": "system:authenticated"}]})),
         (
             "configmap",
-            json!({"data": {"peek": "kube-system"}, "immutable": true, "metadata": {"labels": null, "annotations": null}}),
+            json!({
+                "data": {"peek": "kube-system"},
+                "immutable": true,
+                "metadata": {"labels": null, "annotations": null},
+            }),
         ),
         ("networkpolicy", json!({"spec": {"ingress": [{}]}})),
         ("deployment", json!({"spec": {"replicas": 0, "paused": true}})),
@@ -65,8 +69,7 @@ fn edits_and_deletions_are_put_right_and_the_address_never_changes() {
     assert_eq!(release.await_gate("a", &shop), address);
 
     // While the manager is down, a stranger takes the address.
-    release.upgrade(json!({"manager": {"replicas": 0}}));
-    becomes(0, || kubectl.items("pods -l app.kubernetes.io/name=dns-manager").len());
+    release.stop_managers();
     kubectl.ok("delete service nameserver-a");
     let mut thief = service(&shop, "thief");
     thief["spec"]["clusterIP"] = json!(address);
@@ -80,12 +83,7 @@ fn edits_and_deletions_are_put_right_and_the_address_never_changes() {
 #[test]
 fn bad_input_shows_as_a_condition_and_delays_no_other_workspace() {
     let release = Release::install("bad", json!({"manager": {"replicas": 1}}));
-    let labelled = |suffix, workspace: &str| {
-        release.namespace(
-            suffix,
-            json!({"labels": {"workspacedns.dev/workspace": workspace, "workspacedns.dev/namespace": "shop"}}),
-        )
-    };
+    let labelled = |suffix, workspace: &str| release.member_at(suffix, workspace, "shop");
     let long = "x".repeat(63);
     host().apply(object("ConfigMap", &release.home, "nameserver-taken", json!({"data": {"precious": "data"}})));
     host().apply(json!([labelled("taken", "taken"), labelled("first", "Team_A"), labelled("long", &long)].concat()));
@@ -94,10 +92,8 @@ fn bad_input_shows_as_a_condition_and_delays_no_other_workspace() {
     assert_eq!(release.mapping("taken"), json!({"precious": "data"}));
     release.await_gate(&long, &release.host_name("long"));
     release.await_gate("Team_A", &release.host_name("first"));
-    let id = text(
-        &release.kubectl().items("wsdns").iter().find(|resource| resource["spec"]["workspace"] == "Team_A").unwrap()["metadata"]
-            ["name"],
-    );
+    let resources = release.kubectl().items("wsdns");
+    let id = name_of(resources.iter().find(|resource| resource["spec"]["workspace"] == "Team_A").unwrap());
     release.configure("team-a", json!({"workspace": "Team_A"}));
     assert!(release.await_condition("team-a", "Ready", "Misnamed").contains(&id));
 

@@ -22,7 +22,10 @@ fn no_lookup_fails_across_an_upgrade_a_bad_image_its_revert_and_a_manager_kill()
         namespaces.each_ref().map(|(_, namespace)| Prober::watch(Prober::pod(namespace, "kubernetes.default")));
 
     // The listen port moves too, so old and new pods serve side by side on different ports.
-    release.upgrade(json!({"image": {"repository": "localhost/workspace-dns"}, "nameserver": {"image": image("-next"), "port": 5454}}));
+    release.upgrade(json!({
+        "image": {"repository": "localhost/workspace-dns"},
+        "nameserver": {"image": image("-next"), "port": 5454},
+    }));
     namespaces.iter().for_each(|(workspace, _)| release.await_image(workspace, &image("-next")));
     becomes(["Current"; 3], || rollout_reasons(&release));
 
@@ -30,10 +33,7 @@ fn no_lookup_fails_across_an_upgrade_a_bad_image_its_revert_and_a_manager_kill()
     becomes(["Stalled", "Waiting", "Waiting"], || rollout_reasons(&release));
     let resources = release.kubectl().items("wsdns");
     let named = |reason: &str| {
-        text(
-            &resources.iter().find(|resource| condition(resource, "UpToDate")["reason"] == reason).unwrap()["metadata"]
-                ["name"],
-        )
+        name_of(resources.iter().find(|resource| condition(resource, "UpToDate")["reason"] == reason).unwrap())
     };
     assert!(release.await_condition(&named("Stalled"), "UpToDate", "Stalled").contains("the old pods still serve"));
     assert!(resources.iter().all(|resource| condition(resource, "Ready")["status"] == "True"));
@@ -53,37 +53,44 @@ fn no_lookup_fails_across_an_upgrade_a_bad_image_its_revert_and_a_manager_kill()
 
     release.upgrade(json!({"nameserver": {"image": image("-next")}}));
     becomes(["Current"; 3], || rollout_reasons(&release));
-    becomes(3, || release.kubectl().items("pods -l app.kubernetes.io/name=dns-server").len());
+    becomes(3, || release.pods_of("dns-server").len());
     probers.iter().for_each(Prober::assert_no_failure);
     assert_eq!(namespaces.map(|(workspace, namespace)| release.await_gate(workspace, &namespace)), addresses);
 }
 
-/// What kcp's DNS controller left, with our server standing in for its own: one replica, Recreate, no probe, no lame duck.
+/// What kcp's DNS controller left, with our server standing in for its own: one replica, Recreate, no probe,
+/// no lame duck.
 fn kcp_objects(home: &str, name: &str, host_namespace: &str) -> Value {
-    let security = json!({"allowPrivilegeEscalation": false, "runAsNonRoot": true, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}});
-    let container = json!({"name": "kcp-dns", "image": image(""), "command": ["dns-server", "--lame-duck=0s"], "args": ["--configmap-name", name],
-        "env": [{"name": "NAMESPACE", "value": home}], "ports": [{"containerPort": 5353}], "securityContext": security});
+    let container = json!({
+        "name": "kcp-dns",
+        "image": image(""),
+        "command": ["dns-server", "--lame-duck=0s"],
+        "args": ["--configmap-name", name],
+        "env": [{"name": "NAMESPACE", "value": home}],
+        "ports": [{"containerPort": 5353}],
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "runAsNonRoot": true,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    });
     let mut deployment =
         workload("Deployment", home, name, json!({"containers": [container], "serviceAccountName": name}));
     deployment["spec"]["strategy"] = json!({"type": "Recreate"});
-    let ports = [("dns", "UDP"), ("dns-tcp", "TCP")]
-        .map(|(name, protocol)| json!({"name": name, "port": 53, "targetPort": 5353, "protocol": protocol}));
+    let rule = json!({
+        "apiGroups": [""],
+        "resources": ["configmaps"],
+        "resourceNames": [name],
+        "verbs": ["get", "list", "watch"],
+    });
+    let subject = json!({"kind": "ServiceAccount", "name": name, "namespace": home});
     json!([
         object("ServiceAccount", home, name, json!({})),
-        object(
-            "Role",
-            home,
-            name,
-            json!({"rules": [{"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [name], "verbs": ["get", "list", "watch"]}]})
-        ),
-        object(
-            "RoleBinding",
-            home,
-            name,
-            json!({"roleRef": {"kind": "Role", "name": name}, "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": home}]})
-        ),
+        object("Role", home, name, json!({"rules": [rule]})),
+        object("RoleBinding", home, name, json!({"roleRef": {"kind": "Role", "name": name}, "subjects": [subject]})),
         object("ConfigMap", home, name, json!({"data": {"test": host_namespace}})),
-        object("Service", home, name, json!({"spec": {"selector": {"app": name}, "ports": ports}})),
+        dns_service(home, name, &json!({"app": name}), 5353),
         deployment,
     ])
 }
@@ -93,7 +100,8 @@ fn a_takeover_from_kcp_keeps_the_address_and_fails_no_lookup() {
     const NAME: &str = "kcp-dns-us-west1-1nuzj7pw-2fcy2vpi";
     let release = Release::prepare("kcp");
     let marks = |uid: &str| {
-        let locator = json!({"syncTarget": {"cluster": "root:org:ws", "name": "us-west1", "uid": uid}, "cluster": "root:org:ws", "namespace": "test"});
+        let target = json!({"cluster": "root:org:ws", "name": "us-west1", "uid": uid});
+        let locator = json!({"syncTarget": target, "cluster": "root:org:ws", "namespace": "test"});
         json!({"labels": {"kcp.io/tenant-id": "t"}, "annotations": {"kcp.io/namespace-locator": locator.to_string()}})
     };
     let (ours, broken) = (release.host_name("ours"), release.host_name("broken"));
@@ -142,11 +150,7 @@ fn a_takeover_from_kcp_keeps_the_address_and_fails_no_lookup() {
     // A locator that breaks later keeps its last good meaning.
     host()
         .patch(&format!("namespace {ours}"), json!({"metadata": {"annotations": {"kcp.io/namespace-locator": "[]"}}}));
-    assert!(
-        release
-            .await_condition(&text(&resources[0]["metadata"]["name"]), "MappingComplete", "InvalidEntry")
-            .contains(&ours)
-    );
+    assert!(release.await_condition(&name_of(&resources[0]), "MappingComplete", "InvalidEntry").contains(&ours));
     prober.assert_no_failure();
 }
 
@@ -154,7 +158,10 @@ fn a_takeover_from_kcp_keeps_the_address_and_fails_no_lookup() {
 fn capsule_and_liqo_marks_make_workspaces_and_two_managers_keep_to_their_own() {
     let [capsule, liqo] = ["capsule", "liqo"]
         .map(|source| Release::install(source, json!({"source": source, "manager": {"replicas": 1}})));
-    let marks = json!({"labels": {"capsule.clastix.io/tenant": "t", "liqo.io/remote-cluster-id": "t"}, "annotations": {"liqo.io/original-name": "shop"}});
+    let marks = json!({
+        "labels": {"capsule.clastix.io/tenant": "t", "liqo.io/remote-cluster-id": "t"},
+        "annotations": {"liqo.io/original-name": "shop"},
+    });
     for (release, name) in [(&capsule, capsule.host_name("n")), (&liqo, "shop".into())] {
         let namespace = release.host_name("n");
         host().apply(json!(release.namespace("n", marks.clone())));

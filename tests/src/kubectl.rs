@@ -91,35 +91,8 @@ impl Kubectl {
     }
 }
 
-/// An object of a well-known kind, with `fields` beside its metadata. An empty namespace is left out.
-pub fn object(kind: &str, namespace: &str, name: &str, mut fields: Value) -> Value {
-    fields["apiVersion"] = json!(match kind {
-        "Deployment" | "StatefulSet" | "DaemonSet" => "apps/v1",
-        "Job" => "batch/v1",
-        "EndpointSlice" => "discovery.k8s.io/v1",
-        "NetworkPolicy" => "networking.k8s.io/v1",
-        "Role" | "RoleBinding" => "rbac.authorization.k8s.io/v1",
-        "WorkspaceDNS" => "workspacedns.dev/v1alpha1",
-        _ => "v1",
-    });
-    (fields["kind"], fields["metadata"]["name"]) = (json!(kind), json!(name));
-    if !namespace.is_empty() {
-        fields["metadata"]["namespace"] = json!(namespace);
-    }
-    fields
-}
-
-/// A ClusterIP Service on port 80, for the pods labelled `app: <name>`.
-pub fn service(namespace: &str, name: &str) -> Value {
-    object(
-        "Service",
-        namespace,
-        name,
-        json!({"spec": {"selector": {"app": name}, "ports": [{"name": "http", "port": 80, "targetPort": 8080}]}}),
-    )
-}
-
-/// A string inside an object, or "".
-pub fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
+/// A Service's first address.
+#[track_caller]
+pub fn address_of(namespace: &str, service: &str) -> String {
+    within(namespace).ok(&format!("get service {service} -o jsonpath={{.spec.clusterIP}}"))
 }

@@ -2,14 +2,18 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a harness fails by panicking")]
 
 mod kubectl;
+mod objects;
 mod pods;
 mod policies;
 mod release;
 mod shell;
+mod waiting;
 
 pub use kubectl::*;
+pub use objects::*;
 pub use pods::*;
 pub use policies::*;
 pub use release::*;
 pub use serde_json::{Value, json};
 pub use shell::*;
+pub use waiting::*;

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::{Ran, becomes, object, run, text, until, within};
+use crate::{Ran, becomes, name_of, namespace_of, object, run, text, until, within};
 
 /// busybox, dig, and glibc's getent.
-pub const CLIENT_IMAGE: &str = "localhost/client:1";
+const CLIENT_IMAGE: &str = "localhost/client:1";
 
 /// A pod's spec that runs a shell script, or with none just waits.
 pub fn pod_spec(script: &str) -> Value {
@@ -26,12 +26,8 @@ pub fn pod(namespace: &str, name: &str, script: &str) -> Value {
 /// A Deployment, StatefulSet or DaemonSet of pods labelled `app: <name>`.
 pub fn workload(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
     let labels = json!({"app": name});
-    object(
-        kind,
-        namespace,
-        name,
-        json!({"spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}}}),
-    )
+    let template = json!({"metadata": {"labels": labels}, "spec": spec});
+    object(kind, namespace, name, json!({"spec": {"selector": {"matchLabels": labels}, "template": template}}))
 }
 
 /// A running pod on the host.
@@ -53,7 +49,7 @@ impl Client {
     #[track_caller]
     pub fn create(pod: Value) -> Self {
         crate::host().apply(pod.clone());
-        Self::running(&text(&pod["metadata"]["namespace"]), &text(&pod["metadata"]["name"]))
+        Self::running(&namespace_of(&pod), &name_of(&pod))
     }
 
     /// Waits until a pod runs.

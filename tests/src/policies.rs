@@ -26,7 +26,12 @@ impl Reach {
         let bare = |object: &Value| {
             let metadata =
                 ["name", "namespace", "labels"].into_iter().filter_map(|key| Some((key, object["metadata"].get(key)?)));
-            let bare = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": Value::from_iter(metadata.map(|(key, value)| (key, value.clone()))), "spec": object["spec"]});
+            let bare = json!({
+                "apiVersion": object["apiVersion"],
+                "kind": object["kind"],
+                "metadata": Value::from_iter(metadata.map(|(key, value)| (key, value.clone()))),
+                "spec": object["spec"],
+            });
             format!("---\n{bare}\n")
         };
         let file = tempfile::Builder::new().suffix(".yaml").tempfile().unwrap();
@@ -44,14 +49,14 @@ impl Reach {
 
     /// Whether `from` reaches `to` on a port. Each end is `namespace/pod` or an IP address.
     pub fn allows(&self, from: &str, to: &str, protocol: &str, port: u16) -> bool {
-        self.0
-            .iter()
-            .any(|(source, destination, what)| is(source, from) && is(destination, to) && carries(what, protocol, port))
+        self.0.iter().any(|(source, destination, what)| {
+            covers(source, from) && covers(destination, to) && carries(what, protocol, port)
+        })
     }
 }
 
 /// The analyzer writes `namespace/pod[Pod]`, or addresses and their ranges joined by commas.
-fn is(peer: &str, end: &str) -> bool {
+fn covers(peer: &str, end: &str) -> bool {
     let Ok(address) = end.parse::<IpAddr>() else { return peer.split('[').next() == Some(end) };
     let holds = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -60,7 +65,8 @@ fn is(peer: &str, end: &str) -> bool {
     peer.split(',').any(|range| holds(range.trim()) == Some(true))
 }
 
-/// The analyzer writes `All Connections`, or sets like `{protocols:TCP, UDP,dst_ports:53,80-90}`, perhaps after `All but`.
+/// The analyzer writes `All Connections`, or sets like `{protocols:TCP, UDP,dst_ports:53,80-90}`, perhaps after
+/// `All but`.
 fn carries(what: &str, protocol: &str, port: u16) -> bool {
     let in_range = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Kubectl, Ran, becomes, host, object, run, setting, text, until, within};
+use crate::{Kubectl, Ran, becomes, condition, host, object, program_path, run, setting, text, until, within};
 
 /// The label that picks a release's namespaces.
 const SELECTOR: &str = "test";
@@ -68,6 +68,19 @@ impl Release {
         self.kubectl().ok("rollout status deployment/dns-manager --timeout=150s");
     }
 
+    /// Scales the managers to none, and waits until their pods are gone.
+    #[track_caller]
+    pub fn stop_managers(&self) {
+        self.upgrade(json!({"manager": {"replicas": 0}}));
+        becomes(0, || self.pods_of("dns-manager").len());
+    }
+
+    /// The release's pods that run `program`.
+    #[track_caller]
+    pub fn pods_of(&self, program: &str) -> Vec<Value> {
+        self.kubectl().items(&format!("pods -l app.kubernetes.io/name={program}"))
+    }
+
     /// Runs helm in the release's namespace.
     pub fn helm(&self, line: &str, input: &str) -> Ran {
         run(format!("helm -n {} {line}", self.home).split_whitespace(), input)
@@ -80,7 +93,7 @@ impl Release {
 
     /// Runs `dns-manager` as an operator would.
     pub fn manager(&self, line: &str) -> Ran {
-        crate::sh(&format!("{}/dns-manager -n {} {line}", setting("PROGRAMS"), self.home))
+        crate::sh(&format!("{} -n {} {line}", program_path("dns-manager"), self.home))
     }
 
     /// The name of a host namespace of this release.
@@ -100,10 +113,13 @@ impl Release {
 
     /// The same for the namespace `name` of a workspace. Its suffix is `<workspace>-<name>`.
     pub fn member(&self, workspace: &str, name: &str) -> [Value; 2] {
-        self.namespace(
-            &format!("{workspace}-{name}"),
-            json!({"labels": {"workspacedns.dev/workspace": workspace, "workspacedns.dev/namespace": name}}),
-        )
+        self.member_at(&format!("{workspace}-{name}"), workspace, name)
+    }
+
+    /// The same under a suffix of the caller's choice.
+    pub fn member_at(&self, suffix: &str, workspace: &str, name: &str) -> [Value; 2] {
+        let labels = json!({"workspacedns.dev/workspace": workspace, "workspacedns.dev/namespace": name});
+        self.namespace(suffix, json!({"labels": labels}))
     }
 
     /// Creates a member namespace, and returns its host name.
@@ -171,23 +187,6 @@ impl Drop for Release {
         }
         host().run(&format!("delete namespaces -l {SELECTOR}={} --wait=false", self.home));
     }
-}
-
-/// An object's condition, or null.
-pub fn condition(object: &Value, kind: &str) -> Value {
-    object["status"]["conditions"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .find(|condition| condition["type"] == kind)
-        .cloned()
-        .unwrap_or_default()
-}
-
-/// A Service's first address.
-#[track_caller]
-pub fn address_of(namespace: &str, service: &str) -> String {
-    within(namespace).ok(&format!("get service {service} -o jsonpath={{.spec.clusterIP}}"))
 }
 
 /// One series' value in a metrics page, or 0.

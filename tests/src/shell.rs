@@ -1,15 +1,10 @@
-//! Running programs, and waiting for conditions.
+//! Running programs.
 
 use std::{
-    fmt::Debug,
     io::Write,
     path::PathBuf,
-    process::{Command, Stdio},
-    time::{Duration, Instant},
+    process::{Child, Command, Stdio},
 };
-
-/// How long any condition may take. Generous, because a loaded CI machine is slow.
-pub const PATIENCE: Duration = Duration::from_secs(150);
 
 /// What a program did.
 #[derive(Debug)]
@@ -37,6 +32,15 @@ impl Ran {
             self.code != 0 && (self.err.contains(cause) || self.out.contains(cause)),
             "expected {cause:?}: {self:?}"
         );
+    }
+}
+
+/// A program in the background. Dropping it kills it.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
     }
 }
 
@@ -76,28 +80,12 @@ pub fn setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run this through `make test` or `make bench`"))
 }
 
+/// The path of one of the programs under test.
+pub fn program_path(name: &str) -> String {
+    format!("{}/{name}", setting("PROGRAMS"))
+}
+
 /// Runs `tests/cluster/cluster`.
 pub fn cluster(line: &str) -> String {
     sh(&format!("tests/cluster/cluster {line}")).ok()
-}
-
-/// Waits until `observe` gives something that `good` accepts, and returns it. On giving up, shows the last.
-#[track_caller]
-pub fn until<T: Debug>(mut observe: impl FnMut() -> T, good: impl Fn(&T) -> bool) -> T {
-    let start = Instant::now();
-    loop {
-        let seen = observe();
-        if good(&seen) {
-            return seen;
-        }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting; last saw {seen:?}");
-        // Each look may start a process, so look less often as the wait goes on.
-        std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(100), Duration::from_secs(1)));
-    }
-}
-
-/// Waits until `observe` gives `expected`.
-#[track_caller]
-pub fn becomes<T: Debug + PartialEq<E>, E>(expected: E, observe: impl FnMut() -> T) {
-    until(observe, |seen| *seen == expected);
 }

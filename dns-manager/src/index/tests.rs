@@ -12,7 +12,12 @@ fn merged<T: serde::de::DeserializeOwned>(mut base: Value, extra: &Value) -> T {
 }
 
 fn object(name: &str, id: &str, extra: &Value) -> DynamicObject {
-    let meta = json!({"namespace": "home", "name": name, "labels": {labels::WORKSPACE: id}, "annotations": {labels::MANAGED: "true"}});
+    let meta = json!({
+        "namespace": "home",
+        "name": name,
+        "labels": {labels::WORKSPACE: id},
+        "annotations": {labels::MANAGED: "true"},
+    });
     merged(json!({"metadata": meta}), extra)
 }
 
@@ -22,7 +27,11 @@ impl Cluster {
     }
 
     pub(crate) fn namespace(&mut self, host: &str, workspace: &str, name: &str, meta: Value) -> Vec<Task> {
-        let base = json!({"name": host, "creationTimestamp": "2026-01-01T00:00:00Z", "labels": {labels::WORKSPACE: workspace, labels::NAMESPACE: name}});
+        let base = json!({
+            "name": host,
+            "creationTimestamp": "2026-01-01T00:00:00Z",
+            "labels": {labels::WORKSPACE: workspace, labels::NAMESPACE: name},
+        });
         self.0.apply(Event::Namespace(Change::Put(merged(json!({"metadata": base}), &json!({"metadata": meta})))))
     }
 
@@ -31,7 +40,8 @@ impl Cluster {
     }
 
     pub(crate) fn claim(&mut self, host: &str, service: &str, name: &str, namespace: &str) {
-        self.service(json!({"metadata": {"namespace": host, "name": service, "labels": {labels::NAME: name, labels::NAMESPACE: namespace}}}));
+        let marks = json!({labels::NAME: name, labels::NAMESPACE: namespace});
+        self.service(json!({"metadata": {"namespace": host, "name": service, "labels": marks}}));
     }
 
     pub(crate) fn object(&mut self, kind: Kind, id: &str, extra: Value) {

@@ -21,7 +21,7 @@ fn readiness_needs_a_mapping_and_an_upstream_and_cluster_names_fail_until_the_ma
     std::fs::write(&server.mapping, "shop: h1").unwrap();
     eventually("the mapping", || server.get("/readyz").ends_with("no upstream has answered yet\n"));
     upstream.set(|asked| vec![asked.answer(&["@ 30 A 10.0.0.1"])]);
-    eventually("readiness", || server.get("/readyz").starts_with("HTTP/1.1 200"));
+    eventually("readiness", || server.is_ready());
     assert_eq!(server.lookup(WEB), "10.0.0.1");
 }
 

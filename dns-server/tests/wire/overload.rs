@@ -40,7 +40,7 @@ fn past_the_cap_queries_fail_fast_while_cached_names_and_probes_answer() {
     assert_eq!(data(&server.tcp(&query(WEB, A)).answers), "10.0.0.1");
     assert_eq!(server.lookup(WEB), "10.0.0.1");
     assert_eq!(server.lookup("x.stranger.svc.cluster.local."), "NXDomain");
-    assert!(server.get("/readyz").starts_with("HTTP/1.1 200"));
+    assert!(server.is_ready());
     eventually("room again", || server.lookup("new.example.") == "10.0.0.1");
 }
 

@@ -36,7 +36,7 @@ impl Server {
     pub(crate) fn start(upstream: &Upstream, flags: &[&str]) -> Self {
         let server =
             Self::launch(upstream.address, flags, |path| std::fs::write(path, "shop: h1\ndata: h2\n").unwrap());
-        eventually("readiness", || server.get("/readyz").starts_with("HTTP/1.1 200"));
+        eventually("readiness", || server.is_ready());
         server
     }
 
@@ -73,6 +73,10 @@ impl Server {
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
         response
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.get("/readyz").starts_with("HTTP/1.1 200")
     }
 
     pub(crate) fn metric(&self, series: &str) -> u64 {

@@ -105,7 +105,7 @@ fn with_every_upstream_down_it_serves_stale_or_says_why_not() {
         });
         let never_seen = server.udp(&query("new.example.", A));
         assert_eq!((never_seen.response_code, extended_error(&never_seen)), (ServFail, silent.then_some(22)));
-        assert!(server.get("/readyz").starts_with("HTTP/1.1 200"));
+        assert!(server.is_ready());
         upstream.set(|asked| vec![asked.answer(&["@ 1 A 10.0.0.2"])]);
         eventually("a new answer", || server.lookup(WEB) == "10.0.0.2");
     }

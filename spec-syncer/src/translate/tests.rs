@@ -33,16 +33,29 @@ fn every_reference_in_a_pod_names_a_copy() {
     let container = json!({
         "name": "c",
         "envFrom": [{"configMapRef": by_name}, {"secretRef": by_name}],
-        "env": [{"name": "A", "valueFrom": {"configMapKeyRef": by_key}}, {"name": "B", "valueFrom": {"secretKeyRef": by_key}}],
+        "env": [
+            {"name": "A", "valueFrom": {"configMapKeyRef": by_key}},
+            {"name": "B", "valueFrom": {"secretKeyRef": by_key}},
+        ],
     });
     let volumes = json!([
         {"name": "1", "configMap": by_name},
         {"name": "2", "secret": {"secretName": "ref"}},
         {"name": "3", "persistentVolumeClaim": {"claimName": "ref"}},
-        {"name": "4", "projected": {"sources": [{"configMap": by_name}, {"secret": by_name}, {"serviceAccountToken": {"path": "t"}}]}},
+        {"name": "4", "projected": {"sources": [
+            {"configMap": by_name},
+            {"secret": by_name},
+            {"serviceAccountToken": {"path": "t"}},
+        ]}},
         {"name": "5", "ephemeral": {}},
     ]);
-    let spec = json!({"containers": [container], "initContainers": [container], "volumes": volumes, "subdomain": "ref", "imagePullSecrets": [by_name]});
+    let spec = json!({
+        "containers": [container],
+        "initContainers": [container],
+        "volumes": volumes,
+        "subdomain": "ref",
+        "imagePullSecrets": [by_name],
+    });
     let text = copy(Kind::Pod, spec).0.to_string();
     assert_eq!(text.matches(&host_name("a", "ref")).count(), 15);
     assert!(
@@ -97,7 +110,10 @@ fn a_rule_that_would_reach_cluster_dns_reaches_the_nameserver() {
 #[test]
 fn label_keys_become_part_of_the_selector() {
     let term = json!({"labelSelector": {}, "matchLabelKeys": ["same"], "mismatchLabelKeys": ["other", "absent"]});
-    let pod = json!({"metadata": {"labels": {"same": "1", "other": "1"}}, "spec": {"affinity": {"podAffinity": {REQUIRED: [term]}}}});
+    let pod = json!({
+        "metadata": {"labels": {"same": "1", "other": "1"}},
+        "spec": {"affinity": {"podAffinity": {REQUIRED: [term]}}},
+    });
     let (copy, _) = copy_in(&[("a".into(), Labels::new())].into(), "a", Kind::Pod, pod);
     let selector = &copy["spec"]["affinity"]["podAffinity"][REQUIRED][0]["labelSelector"];
     let picked = |same, other| {
@@ -151,7 +167,11 @@ fn selectors() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 512, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(512)
+    })]
 
     #[test]
     fn a_translated_selector_picks_exactly_the_copies_of_what_the_original_picks(
@@ -163,13 +183,17 @@ proptest! {
         named in sample::subsequence(&NAMESPACES[..], 0..3),
     ) {
         let namespaces: Namespaces = NAMESPACES.map(String::from).into_iter().zip(namespace_labels).collect();
-        let spec_of = |kind, spec| copy_in(&namespaces, "a", kind, json!({"metadata": {}, "spec": spec})).0["spec"].take();
+        let spec_of = |kind, spec| {
+            copy_in(&namespaces, "a", kind, json!({"metadata": {}, "spec": spec})).0["spec"].take()
+        };
         let term = json!({"labelSelector": selector, "namespaceSelector": matching, "namespaces": named});
         let terms = json!({REQUIRED: [term], PREFERRED: [{"weight": 1, "podAffinityTerm": term}]});
         let affinity = json!({"podAffinity": terms, "podAntiAffinity": terms});
-        let pod = spec_of(Kind::Pod, json!({"affinity": affinity, "topologySpreadConstraints": [{"labelSelector": selector}]}));
+        let spread = json!([{"labelSelector": selector}]);
+        let pod = spec_of(Kind::Pod, json!({"affinity": affinity, "topologySpreadConstraints": spread}));
         let peers = json!([{"podSelector": selector, "namespaceSelector": matching}]);
-        let policy = spec_of(Kind::NetworkPolicy, json!({"podSelector": selector, "ingress": [{"from": peers}], "egress": [{"to": peers}]}));
+        let policy = json!({"podSelector": selector, "ingress": [{"from": peers}], "egress": [{"to": peers}]});
+        let policy = spec_of(Kind::NetworkPolicy, policy);
         let service = spec_of(Kind::Service, json!({"selector": equalities}));
         // Required affinity terms are ANDed, so one must stay one.
         prop_assert_eq!(items(&pod["affinity"]["podAffinity"][REQUIRED]).len(), 1);
@@ -181,7 +205,8 @@ proptest! {
             let matched = matching.as_ref().map(|matching| picks(matching, &json!(namespaces[namespace])));
             let in_term = named.contains(&namespace) || matched.unwrap_or(own && named.is_empty());
             for side in ["podAffinity", "podAntiAffinity"] {
-                let preferred = items(&pod["affinity"][side][PREFERRED]).into_iter().map(|mut term| term["podAffinityTerm"].take());
+                let weighted = items(&pod["affinity"][side][PREFERRED]);
+                let preferred = weighted.into_iter().map(|mut term| term["podAffinityTerm"].take());
                 for terms in [items(&pod["affinity"][side][REQUIRED]), preferred.collect()] {
                     let count = |labels| terms.iter().filter(|term| picks(&term["labelSelector"], labels)).count();
                     prop_assert_eq!(count(&host), usize::from(picked && in_term));
@@ -195,9 +220,12 @@ proptest! {
             }
             prop_assert_eq!(picks(&policy["podSelector"], &host), picked && own);
             prop_assert_eq!(picks(&pod["topologySpreadConstraints"][0]["labelSelector"], &host), picked && own);
-            let serves = |selector: &Value, labels| selector.is_object() && picks(&json!({"matchLabels": selector}), labels);
+            let serves = |selector: &Value, labels| {
+                selector.is_object() && picks(&json!({"matchLabels": selector}), labels)
+            };
             let labels = json!(labels);
-            prop_assert_eq!(serves(&service["selector"], &host), own && !equalities.is_empty() && serves(&json!(equalities), &labels));
+            let served = own && !equalities.is_empty() && serves(&json!(equalities), &labels);
+            prop_assert_eq!(serves(&service["selector"], &host), served);
         }
     }
 }

@@ -10,11 +10,6 @@ struct Layout {
 }
 
 fn layouts() -> [Layout; 3] {
-    let dns_service = |namespace, name, labels: &Value, target: u16| {
-        let ports = [("dns", "UDP"), ("dns-tcp", "TCP")]
-            .map(|(name, protocol)| json!({"name": name, "protocol": protocol, "port": 53, "targetPort": target}));
-        object("Service", namespace, name, json!({"spec": {"selector": labels, "ports": ports}}))
-    };
     let (kubeadm, openshift) =
         (json!({"k8s-app": "kube-dns"}), json!({"dns.operator.openshift.io/daemonset-dns": "default"}));
     let mut cache = pod_spec("");
@@ -39,14 +34,11 @@ fn layouts() -> [Layout; 3] {
 }
 
 /// For each source, the destinations that it reaches, by their short names.
-fn table(release: &Release, layout: &Layout) -> Vec<String> {
+fn reach_table(release: &Release, layout: &Layout) -> Vec<String> {
     let at = |suffix: &str, pod: &str| format!("{}/{pod}", release.host_name(suffix));
     let mut objects = host().items("namespaces");
     objects.extend(
-        host()
-            .items("networkpolicies -A")
-            .into_iter()
-            .filter(|policy| text(&policy["metadata"]["namespace"]).starts_with(&release.home)),
+        host().items("networkpolicies -A").into_iter().filter(|policy| namespace_of(policy).starts_with(&release.home)),
     );
     objects.extend(layout.pod.clone());
     for (suffix, app) in [
@@ -107,8 +99,13 @@ fn table(release: &Release, layout: &Layout) -> Vec<String> {
 fn the_whole_table_of_who_reaches_whom_holds_for_each_layout_of_the_hosts_dns() {
     let release = Release::prepare("isolation");
     let infra = release.host_name("infra");
-    let peer = |app| json!([{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": infra}}, "podSelector": {"matchLabels": {"app": app}}}]);
-    release.upgrade(json!({"isolation": {"mode": "opt-in", "peers": peer("ingress")}, "monitoring": {"peers": peer("prometheus")}, "manager": {"replicas": 1}}));
+    let in_infra = json!({"matchLabels": {"kubernetes.io/metadata.name": infra}});
+    let peer = |app| json!([{"namespaceSelector": in_infra, "podSelector": {"matchLabels": {"app": app}}}]);
+    release.upgrade(json!({
+        "isolation": {"mode": "opt-in", "peers": peer("ingress")},
+        "monitoring": {"peers": peer("prometheus")},
+        "manager": {"replicas": 1},
+    }));
     host().apply(json!(release.namespace("infra", json!({}))));
     host().apply(json!([service(&infra, "pg"), object("Namespace", "", "openshift-dns", json!({}))]));
     release.configure("a", json!({"isolation": true, "shares": {"db.shared": format!("pg.{infra}")}}));
@@ -131,19 +128,15 @@ fn the_whole_table_of_who_reaches_whom_holds_for_each_layout_of_the_hosts_dns() 
             "stranger: ",
             "internet: ",
         ];
-        becomes(expected, || table(&release, &layout));
+        becomes(expected, || reach_table(&release, &layout));
         host().feed("delete -f -", &layout.objects.to_string()).ok();
     }
 
     let policy = |namespace: &str| within(namespace).get("networkpolicy workspace-isolation");
-    let joiner = object(
-        "Node",
-        "",
-        "joiner",
-        json!({"spec": {"podCIDR": "10.244.128.0/20", "podCIDRs": ["10.244.128.0/20", "fd00:244:0:80::/64"], "unschedulable": true}}),
-    );
-    let knows_joiner =
-        || ["10.244.128.0/20", "fd00:244:0:80::/64"].map(|cidr| policy(&shop).to_string().contains(cidr));
+    let cidrs = ["10.244.128.0/20", "fd00:244:0:80::/64"];
+    let spec = json!({"podCIDR": cidrs[0], "podCIDRs": cidrs, "unschedulable": true});
+    let joiner = object("Node", "", "joiner", json!({"spec": spec}));
+    let knows_joiner = || cidrs.map(|cidr| policy(&shop).to_string().contains(cidr));
     host().apply(joiner);
     becomes([true; 2], knows_joiner);
     host().ok("delete node joiner");

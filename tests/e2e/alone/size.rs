@@ -1,4 +1,5 @@
-//! A mapping that outgrows its ConfigMap. Every manager would see its thousands of Services, so it runs alone, and last.
+//! A mapping that outgrows its ConfigMap.
+//! Every manager would see its thousands of Services, so it runs alone, and last.
 
 use workspace_dns_tests::*;
 

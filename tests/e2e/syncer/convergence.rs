@@ -2,7 +2,7 @@
 
 use workspace_dns_tests::*;
 
-use super::tenant::{RIGHTS, Tenant, name_of, namespace, source};
+use super::tenant::{RIGHTS, Tenant, namespace, source};
 
 pub(super) fn updates_and_evictions_converge(tenant: &Tenant) {
     let shop = namespace("shop");

@@ -2,7 +2,7 @@
 
 use workspace_dns_tests::*;
 
-use super::tenant::{Tenant, name_of, source};
+use super::tenant::{Tenant, source};
 
 pub(super) fn keep_their_reach_and_yield_to_isolation(release: &Release, tenant: &Tenant) {
     let front = tenant.create_namespace("front", json!({"tier": "front"}));
@@ -16,7 +16,10 @@ pub(super) fn keep_their_reach_and_yield_to_isolation(release: &Release, tenant:
             &back,
             "in",
             json!({"podSelector": having("tier", "x"), "ingress": [
-                {"from": [{"namespaceSelector": having("tier", "front"), "podSelector": having("tier", "x")}], "ports": [{"port": 80}]},
+                {
+                    "from": [{"namespaceSelector": having("tier", "front"), "podSelector": having("tier", "x")}],
+                    "ports": [{"port": 80}],
+                },
                 {"from": [{"podSelector": {}}], "ports": [{"port": 81}]},
                 {"from": [{"namespaceSelector": {}}], "ports": [{"port": 82}]},
             ]}),
@@ -25,15 +28,24 @@ pub(super) fn keep_their_reach_and_yield_to_isolation(release: &Release, tenant:
             &front,
             "out",
             json!({"podSelector": having("tier", "y"), "policyTypes": ["Egress"], "egress": [
-                {"to": [{"namespaceSelector": not_front}, {"ipBlock": {"cidr": "192.0.2.0/24"}}], "ports": [{"port": 80, "endPort": 82}]},
-                {"to": [{"namespaceSelector": having("kubernetes.io/metadata.name", "kube-system")}], "ports": [{"protocol": "UDP", "port": 53}]},
+                {
+                    "to": [{"namespaceSelector": not_front}, {"ipBlock": {"cidr": "192.0.2.0/24"}}],
+                    "ports": [{"port": 80, "endPort": 82}],
+                },
+                {
+                    "to": [{"namespaceSelector": having("kubernetes.io/metadata.name", "kube-system")}],
+                    "ports": [{"protocol": "UDP", "port": 53}],
+                },
             ]}),
         ),
         policy(
             &back,
             "dns",
             json!({"podSelector": having("tier", "y"), "policyTypes": ["Egress"], "egress": [
-                {"to": [{"namespaceSelector": {}, "podSelector": having("k8s-app", "kube-dns")}], "ports": [{"protocol": "TCP", "port": 53}]},
+                {
+                    "to": [{"namespaceSelector": {}, "podSelector": having("k8s-app", "kube-dns")}],
+                    "ports": [{"protocol": "TCP", "port": 53}],
+                },
             ]}),
         ),
     ];

@@ -42,8 +42,15 @@ pub(super) fn affinity_sees_the_whole_workspace_and_its_labels(tenant: &Tenant) 
     let role = json!({"matchLabels": {"role": "any"}});
     let term = json!({"labelSelector": role, "namespaces": [right], "topologyKey": "kubernetes.io/hostname"});
     let mut soft = pod(&left, "soft", "");
-    soft["spec"]["affinity"] = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": term}]}});
-    soft["spec"]["topologySpreadConstraints"] = json!([{"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": role}]);
+    soft["spec"]["affinity"] = json!({"podAntiAffinity": {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": term}],
+    }});
+    soft["spec"]["topologySpreadConstraints"] = json!([{
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": role,
+    }]);
     tenant.workspace.apply(soft);
     let soft = until(|| tenant.copy("pods", &left, "soft")["spec"].take(), |spec| !spec.is_null());
     let labels = serde_json::from_value(tenant.copy("pods", &right, "neighbour")["metadata"]["labels"].take()).unwrap();

@@ -96,7 +96,7 @@ impl Drop for Tenant {
         self.workspace.run("delete clusterrolebinding spec-syncer");
         self.workspace.run(&format!("delete namespaces --wait=false {}", namespaces.join(" ")));
         let mut pods = self.workspace.items("pods -A");
-        pods.retain(|pod| namespaces.contains(&text(&pod["metadata"]["namespace"])));
+        pods.retain(|pod| namespaces.contains(&namespace_of(pod)));
         let pods = json!({"apiVersion": "v1", "kind": "List", "items": pods});
         self.workspace.feed(r#"patch -f - --type=merge -p {"metadata":{"finalizers":null}}"#, &pods.to_string());
     }
@@ -105,10 +105,6 @@ impl Drop for Tenant {
 /// The name of a workspace namespace in this run.
 pub(super) fn namespace(stem: &str) -> String {
     format!("{stem}-{}", std::process::id())
-}
-
-pub(super) fn name_of(object: &Value) -> String {
-    text(&object["metadata"]["name"])
 }
 
 /// The `name`, `namespace` or `uid` of a copy's source.

@@ -6,7 +6,11 @@ use super::tenant::{ENFORCE, Tenant, namespace};
 
 pub(super) fn a_tenant_picks_nothing_of_the_hosts(tenant: &Tenant) {
     let own = tenant.create_namespace("greedy", json!({}));
-    let forged = json!({"workspacedns.dev/namespace": "other", "workspacedns.dev/name": "other", "workspacedns.dev/manager": "other"});
+    let forged = json!({
+        "workspacedns.dev/namespace": "other",
+        "workspacedns.dev/name": "other",
+        "workspacedns.dev/manager": "other",
+    });
     let mut greedy = pod(&own, "greedy", "");
     greedy["metadata"]["labels"] = forged.clone();
     greedy["metadata"]["annotations"] =
@@ -20,19 +24,33 @@ pub(super) fn a_tenant_picks_nothing_of_the_hosts(tenant: &Tenant) {
     ] {
         greedy["spec"][field] = value;
     }
-    let (mut mounting, mut privileged) = (pod(&own, "mounting", ""), pod(&own, "capable", ""));
+    let (mut mounting, mut capable) = (pod(&own, "mounting", ""), pod(&own, "capable", ""));
     mounting["spec"]["volumes"] = json!([{"name": "node", "hostPath": {"path": "/run/node/none"}}]);
-    privileged["spec"]["containers"][0]["securityContext"] = json!({"capabilities": {"add": ["NET_ADMIN"]}});
-    let exposed = json!({"type": "NodePort", "clusterIP": "10.96.0.77", "externalIPs": ["192.0.2.7"], "selector": {"a": "b"}, "ports": [{"port": 80, "nodePort": 30077}]});
-    let token = json!({"type": "kubernetes.io/service-account-token", "metadata": {"annotations": {"kubernetes.io/service-account.name": "default"}}});
-    let claim = json!({"volumeName": "theirs", "storageClassName": "none", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    capable["spec"]["containers"][0]["securityContext"] = json!({"capabilities": {"add": ["NET_ADMIN"]}});
+    let exposed = json!({
+        "type": "NodePort",
+        "clusterIP": "10.96.0.77",
+        "externalIPs": ["192.0.2.7"],
+        "selector": {"a": "b"},
+        "ports": [{"port": 80, "nodePort": 30077}],
+    });
+    let token = json!({
+        "type": "kubernetes.io/service-account-token",
+        "metadata": {"annotations": {"kubernetes.io/service-account.name": "default"}},
+    });
+    let claim = json!({
+        "volumeName": "theirs",
+        "storageClassName": "none",
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Mi"}},
+    });
     tenant.workspace.apply(json!([
         object("ServiceAccount", &own, "admin", json!({})),
         object("Service", &own, "exposed", json!({"metadata": {"labels": forged}, "spec": exposed})),
         object("Secret", &own, "token", token),
         object("PersistentVolumeClaim", &own, "claim", json!({"spec": claim})),
         mounting,
-        privileged,
+        capable,
         greedy,
     ]));
 
@@ -96,7 +114,7 @@ pub(super) fn the_syncer_is_confined(release: &Release, tenant: &Tenant) {
     tenant.await_event(&greedy, "HostRefused", "does not enforce Pod Security");
     assert!(tenant.copy("pods", &greedy, "late").is_null());
     let start = |flags: &str| {
-        let program = format!("timeout 60 {}/spec-syncer --http-listen 127.0.0.1:0", setting("PROGRAMS"));
+        let program = format!("timeout 60 {} --http-listen 127.0.0.1:0", program_path("spec-syncer"));
         sh(&format!("{program} --workspace w --workspace-kubeconfig {} -n {home} {flags}", tenant.kubeconfig))
     };
     start(&format!("--host-namespace {own}")).refused("does not enforce Pod Security");

@@ -75,8 +75,14 @@ fn each_workspace_resolves_its_own_names_and_nobody_elses() {
 
 #[test]
 fn a_workspaces_settings_take_effect_and_bad_ones_are_refused_by_field() {
-    let placement = json!({"port": 10053, "upstreams": ["10.200.0.1"], "nodeSelector": {"kubernetes.io/os": "linux"}, "priorityClassName": "system-cluster-critical",
-        "tolerations": [{"key": "dns", "operator": "Exists"}], "resources": {"limits": {"cpu": 1, "memory": "48Mi"}}});
+    let placement = json!({
+        "port": 10053,
+        "upstreams": ["10.200.0.1"],
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "priorityClassName": "system-cluster-critical",
+        "tolerations": [{"key": "dns", "operator": "Exists"}],
+        "resources": {"limits": {"cpu": 1, "memory": "48Mi"}},
+    });
     let release = Release::install(
         "settings",
         json!({"nameserver": placement, "image": {"pullSecrets": [{"name": "registry"}]}}),
@@ -100,7 +106,8 @@ fn a_workspaces_settings_take_effect_and_bad_ones_are_refused_by_field() {
     host().apply(service(&outside, "pg"));
     // Nothing listens at the second stub zone's addresses, so its names fail while the first's resolve.
     let stubs = json!({"example.com": ["10.200.0.1:53"], "cdn.example.com": ["10.200.0.1:9", "[fd00:200::1]:9"]});
-    let mut spec = json!({"zone": "Tenant.Internal", "replicas": 2, "shares": {"db.shared": format!("pg.{outside}")}, "stubZones": stubs});
+    let shares = json!({"db.shared": format!("pg.{outside}")});
+    let mut spec = json!({"zone": "Tenant.Internal", "replicas": 2, "shares": shares, "stubZones": stubs});
     release.configure("a", spec.clone());
     let shop = release.join("a", "shop");
     let (client, pg) = (Client::start(&shop, "client"), address_of(&outside, "pg"));
