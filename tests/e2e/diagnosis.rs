@@ -66,6 +66,7 @@ fn explain_follows_a_lookup_and_doctor_finds_what_cuts_pods_off() {
         );
     }
     names(&release, "explain nobody web", "NoWorkspace");
+    release.manager("explain nobody web").refused("name one of: a");
 
     assert_eq!(errors(&release.manager("doctor -o json")), (1, vec!["PodWithoutNameserver".to_owned()]));
     within(&shop).ok("delete pod early");
@@ -75,13 +76,13 @@ fn explain_follows_a_lookup_and_doctor_finds_what_cuts_pods_off() {
         json!("None"),
         json!({"nameservers": ["10.96.0.9"], "searches": ["shop.svc.cluster.local", "svc.cluster.local"]}),
     );
-    let port_53 = json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"], "egress": [{"ports": [{"protocol": "UDP", "port": 53}]}]}});
+    let egress = json!([{"ports": [{"protocol": "UDP", "port": 53}]}]);
+    let port_53 = json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"], "egress": egress}});
     host().apply(json!([stale, object("NetworkPolicy", &shop, "only-53", port_53)]));
     assert_eq!(errors(&release.manager("doctor -o json")).1, ["PodWithStaleNameserver", "PolicyBlocksDNS"]);
 
     // With the manager down, nobody restores a deleted ConfigMap, and the pod keeps the mapping that it had.
-    release.upgrade(json!({"manager": {"replicas": 0}}));
-    becomes(0, || release.kubectl().items("pods -l app.kubernetes.io/name=dns-manager").len());
+    release.stop_managers();
     release.kubectl().ok("delete configmap nameserver-a");
     host().ok(&format!("delete clusterrolebinding workspace-dns-{}", release.home));
     names(&release, "explain a web", "MappingDiffers");

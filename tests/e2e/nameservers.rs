@@ -158,6 +158,7 @@ fn a_bad_image_keeps_the_gate_shut_and_says_why_until_it_is_fixed() {
     assert!(waited.code == 1 && waited.err.starts_with("waiting: "), "{waited:?}");
     waited.refused(&format!("cannot pull image {}", image("-missing")));
     release.manager("doctor").refused("ImagePullFailed");
+    release.manager("explain a web").refused("ImagePullFailed");
     until(|| release.kubectl().events("ImagePullFailed"), |events| events.contains("-missing"));
     let mut pinned = pod(&shop, "pinned", "");
     pinned["spec"]["nodeName"] = json!("node");

@@ -37,10 +37,8 @@ fn no_lookup_fails_across_an_upgrade_a_bad_image_its_revert_and_a_manager_kill()
     };
     assert!(release.await_condition(&named("Stalled"), "UpToDate", "Stalled").contains("the old pods still serve"));
     assert!(resources.iter().all(|resource| condition(resource, "Ready")["status"] == "True"));
-    assert_eq!(
-        metric(&release.metrics(&release.leader()), r#"workspacedns_manager_rollout_workspaces{state="stalled"}"#),
-        1.0
-    );
+    let stalled = r#"workspacedns_manager_rollout_workspaces{state="stalled"}"#;
+    becomes(1.0, || metric(&release.metrics(&release.leader()), stalled));
 
     // One that waits is still repaired, and not with the bad image. A new leader does not move the rollout on either.
     release.kubectl().ok(&format!("delete pod {} --force", release.leader()));

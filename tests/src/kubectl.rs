@@ -52,9 +52,11 @@ impl Kubectl {
         self.run(line).ok()
     }
 
-    /// An object or a list, or null if there is none.
+    /// An object or a list, or null if there is none. Any other failure is `{"error": ...}`, and so no absence.
     pub fn get(&self, what: &str) -> Value {
-        serde_json::from_str(&self.run(&format!("get {what} -o json")).out).unwrap_or_default()
+        let ran = self.run(&format!("get {what} -o json"));
+        let failure = || if ran.err.contains("(NotFound)") { Value::Null } else { json!({"error": ran.err}) };
+        serde_json::from_str(&ran.out).unwrap_or_else(|_| failure())
     }
 
     /// A list's items.

@@ -80,7 +80,7 @@ fn every_example_of_values_renders_to_flags_that_the_manager_accepts() {
                 .ok();
         let args: Vec<String> =
             manager.lines().filter_map(|line| serde_json::from_str(line.trim().strip_prefix("- ")?).ok()).collect();
-        let program = format!("{}/dns-manager", setting("PROGRAMS"));
+        let program = program_path("dns-manager");
         run([program.as_str(), "--kubeconfig=/no/such/file"].into_iter().chain(args.iter().map(String::as_str)), "")
             .refused("cannot read a kubeconfig");
     }

@@ -23,9 +23,11 @@ fn lookups_outlive_the_api_server_and_the_crd() {
 
     host().ok("delete -f manifests/chart/crds --timeout=150s");
     let (code, causes) = errors(&release.manager("doctor -o json"));
+    let explained = errors(&release.manager("explain a web -o json"));
     let refused = release.manager(&format!("run --image={} --http-listen=127.0.0.1:0", image("")));
     install_crd();
     assert_eq!((code, causes[0].as_str()), (1, "MissingCRD"));
+    assert_eq!(explained, (1, vec!["MissingCRD".to_owned()]));
     refused.refused("the WorkspaceDNS CRD is not installed");
     assert_eq!(release.await_gate("a", &shop), address);
     prober.assert_no_failure();
