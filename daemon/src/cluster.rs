@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -10,16 +10,25 @@ use kube::{
 
 use crate::watch;
 
-/// Connects by the given kubeconfig, else the usual one, else the pod's credentials.
+/// Connects with what [`config`] finds.
 pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> anyhow::Result<Client> {
+    Ok(watch::client(config(kubeconfig, context).await?)?)
+}
+
+/// From the given kubeconfig, else the usual one, else the pod's credentials.
+pub async fn config(kubeconfig: Option<&Path>, context: Option<String>) -> anyhow::Result<Config> {
     let kubeconfig = match (kubeconfig, Kubeconfig::read(), Config::incluster()) {
         (Some(path), ..) => Kubeconfig::read_from(path),
-        (None, Err(_), Ok(config)) if context.is_none() => return Ok(watch::client(config)?),
+        (None, Err(_), Ok(config)) if context.is_none() => return Ok(config),
         (None, usual, _) => usual,
     };
     let kubeconfig = kubeconfig.context("cannot read a kubeconfig; give --kubeconfig")?;
+    if let Some(context) = &context {
+        let known: Vec<_> = kubeconfig.contexts.iter().map(|known| &known.name).collect();
+        ensure!(known.contains(&context), "the kubeconfig has no context {context:?}, only {known:?}");
+    }
     let choice = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    Ok(watch::client(Config::from_custom_kubeconfig(kubeconfig, &choice).await?)?)
+    Ok(Config::from_custom_kubeconfig(kubeconfig, &choice).await?)
 }
 
 /// The sync-target namespace: the given one, else the pod's own, else `workspace-dns`.

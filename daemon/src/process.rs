@@ -1,6 +1,6 @@
 //! Starting and ending a process: the runtime, signals and the last error.
 
-use std::{io, process::ExitCode};
+use std::{io, process::ExitCode, time::Duration};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -63,12 +63,11 @@ impl Signals {
     }
 
     /// Waits for a signal and calls `leaving`. After SIGTERM it waits out `lame_duck` too, or a second signal.
-    pub async fn lame_duck(mut self, lame_duck: std::time::Duration, leaving: impl FnOnce()) {
+    pub async fn lame_duck(mut self, lame_duck: Duration, leaving: impl FnOnce()) {
         let stop = self.next().await;
         leaving();
-        tracing::info!(?stop, "shutting down");
-        if stop == Stop::Terminate {
-            let _ = tokio::time::timeout(lame_duck, self.next()).await;
-        }
+        let lame_duck = if stop == Stop::Terminate { lame_duck } else { Duration::ZERO };
+        tracing::info!(?stop, after = ?lame_duck, "shutting down");
+        let _ = tokio::time::timeout(lame_duck, self.next()).await;
     }
 }

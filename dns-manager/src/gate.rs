@@ -19,7 +19,7 @@ pub enum Shut {
     )]
     Unread,
     /// There is no WorkspaceDNS.
-    #[error("the workspace has no WorkspaceDNS yet; label a namespace for it, and check that dns-manager is running")]
+    #[error("the workspace has no WorkspaceDNS yet; label a namespace for it, or run `dns-manager doctor`")]
     NoWorkspace,
     /// The status is missing, or older than the settings.
     #[error("dns-manager has not yet acted on the WorkspaceDNS's latest settings")]
@@ -33,7 +33,7 @@ pub enum Shut {
         message: String,
     },
     /// The nameserver is ready, but its mapping lacks this host namespace.
-    #[error("the published mapping lacks host namespace {0}; check its labels, and the MappingComplete condition")]
+    #[error("the published mapping lacks host namespace {0}; check its labels, or run `dns-manager doctor`")]
     Unmapped(String),
 }
 

@@ -38,7 +38,7 @@ pub(crate) struct Rules {
     /// Serve only the namespaces that this label selector picks
     #[arg(long, env = "NAMESPACE_SELECTOR", value_name = "SELECTOR", default_value = "", hide_default_value = true)]
     #[arg(value_parser = selector::parse)]
-    namespace_selector: Selector,
+    pub(crate) namespace_selector: Selector,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,11 +71,27 @@ impl Membership {
 impl Rules {
     /// `home` is the sync-target namespace, which is never a member.
     pub(crate) fn membership(&self, namespace: &ObjectMeta, home: &str) -> Membership {
+        if self.selects(namespace) { self.by_marks(namespace, home) } else { Membership::Outsider }
+    }
+
+    /// The workspace that a namespace would belong to, if only `--namespace-selector` picked it.
+    pub(crate) fn passed_over(&self, namespace: &ObjectMeta, home: &str) -> Option<WorkspaceId> {
+        match self.by_marks(namespace, home) {
+            Membership::Member(workspace, _) if !self.selects(namespace) => Some(workspace.id),
+            _ => None,
+        }
+    }
+
+    fn selects(&self, namespace: &ObjectMeta) -> bool {
+        self.namespace_selector.matches(namespace.labels.as_ref().unwrap_or(&BTreeMap::new()))
+    }
+
+    fn by_marks(&self, namespace: &ObjectMeta, home: &str) -> Membership {
         let none = BTreeMap::new();
         let host = namespace.name.as_deref().unwrap_or_default();
         let (labels, annotations) =
             (namespace.labels.as_ref().unwrap_or(&none), namespace.annotations.as_ref().unwrap_or(&none));
-        if host == home || !self.namespace_selector.matches(labels) {
+        if host == home {
             return Membership::Outsider;
         }
         let (name, origin) = match self.source {

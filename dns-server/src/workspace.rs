@@ -85,6 +85,10 @@ impl Workspace {
         }
     }
 
+    pub(crate) fn has_mapping(&self) -> bool {
+        self.generation.load().loaded
+    }
+
     /// Applies a mapping from the next query on. Returns whether it differs from the one in force.
     pub(crate) fn set_mapping(&self, mapping: Mapping) -> bool {
         let current = self.generation.load();
@@ -187,7 +191,7 @@ impl daemon::http::Observed for Workspace {
     fn ready(&self) -> Result<(), &'static str> {
         if self.leaving.load(Relaxed) {
             Err("shutting down")
-        } else if !self.generation.load().loaded {
+        } else if !self.has_mapping() {
             Err("no mapping has loaded yet")
         } else if !self.upstreams.has_answered() {
             Err("no upstream has answered yet")

@@ -65,12 +65,14 @@ fn explain_follows_a_lookup_and_doctor_finds_what_cuts_pods_off() {
             "{name}"
         );
     }
+    release.manager("explain a web --from shpo").refused("give --from one of: default, shop");
     names(&release, "explain nobody web", "NoWorkspace");
     release.manager("explain nobody web").refused("name one of: a");
 
     assert_eq!(errors(&release.manager("doctor -o json")), (1, vec!["PodWithoutNameserver".to_owned()]));
     within(&shop).ok("delete pod early");
-    assert!(release.manager("doctor").ok().contains("gets its DNS settings"));
+    let healthy = release.manager("doctor").ok();
+    assert!(healthy.contains("gets its DNS settings") && healthy.contains(&format!("nameserver: {shop}/web")));
     let mut stale = pod(&shop, "stale", "");
     (stale["spec"]["dnsPolicy"], stale["spec"]["dnsConfig"]) = (
         json!("None"),
@@ -109,4 +111,30 @@ fn a_wrong_host_zone_and_an_unreachable_upstream_are_named() {
 
     let unreachable = release.manager("doctor --kubeconfig /no/such/file");
     assert_eq!((unreachable.code, unreachable.err.lines().count()), (2, 1), "{unreachable:?}");
+}
+
+#[test]
+fn an_operators_own_slips_are_named() {
+    let release = Release::install("slips", json!({"manager": {"replicas": 1}}));
+    let shop = release.host_name("shop");
+    let marks = json!({"metadata": {"labels": {"workspacedns.dev/workspace": release.home}}});
+    host().apply(json!([object("Namespace", "", &shop, marks), object("WorkspaceDNS", &shop, "a", json!({}))]));
+    let (explained, checked) = (release.manager(&format!("explain {} web", release.home)), release.manager("doctor"));
+    host().ok(&format!("delete namespace {shop} --wait=false"));
+    explained.refused(&format!("namespaceSelector leaves them out: {shop}\n"));
+    assert!(checked.out.contains("NamespaceNotSelected") && checked.out.contains(&format!("{shop}/a")), "{checked:?}");
+
+    let manager = |line: &str| sh(&format!("{} {line}", program_path("dns-manager")));
+    assert!(manager("doctor -n mistyped").out.contains("give -n a namespace that has one"));
+    manager("doctor --context mistyped").refused("the kubeconfig has no context \"mistyped\", only [");
+
+    // The old pod stays at work, so its settings count: the webhook is wanted, and no leftover.
+    for (change, cause) in [
+        ("image.tag=mistyped".to_owned(), "cannot pull image"),
+        (format!("image.tag={},defaults.shares.a=b.c", setting("IMAGE_TAG")), "invalid value 'a=b.c'"),
+    ] {
+        release.helm(&format!("upgrade dns {} --reuse-values --set {change}", release.chart), "").ok();
+        let checked = until(|| release.manager("doctor -o json"), |ran| ran.out.contains(cause));
+        assert_eq!(errors(&checked), (1, vec!["ManagerFailing".to_owned()]));
+    }
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use clap::{CommandFactory, Parser};
-use kube::Client;
+use kube::{Client, Config};
 
 use crate::{
     diagnose::{doctor, explain},
@@ -86,8 +86,12 @@ struct Cluster {
 }
 
 impl Cluster {
+    async fn config(&self) -> anyhow::Result<Config> {
+        daemon::cluster::config(self.kubeconfig.as_deref(), self.context.clone()).await
+    }
+
     async fn connect(&self) -> anyhow::Result<Client> {
-        daemon::cluster::connect(self.kubeconfig.as_deref(), self.context.clone()).await
+        Ok(daemon::watch::client(self.config().await?)?)
     }
 }
 
@@ -113,7 +117,7 @@ async fn run(Cli { command, cluster }: Cli) -> anyhow::Result<bool> {
     match command {
         Command::Wait(options) => return wait::run(cluster.connect().await?, &home, options).await,
         Command::Explain(options) => return explain::run(cluster.connect().await?, home, options).await,
-        Command::Doctor(options) => return doctor::run(cluster.connect().await?, home, options).await,
+        Command::Doctor(options) => return doctor::run(cluster.config().await?, home, options).await,
         Command::Run(settings) => fleet::run(cluster.connect().await?, home, *settings).await?,
         Command::Retire { features } => retire::run(&cluster.connect().await?, &home, &features).await?,
         Command::Crd => print(serde_saphyr::to_string(&resource::definition())?)?,

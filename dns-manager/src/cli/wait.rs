@@ -27,25 +27,28 @@ const FOREVER: Duration = Duration::from_secs(10 * 365 * 86400);
 
 pub(super) async fn run(client: Client, home: &str, options: Options) -> anyhow::Result<bool> {
     let (id, deadline) = (WorkspaceId::typed(&options.workspace), Instant::now() + options.timeout.min(FOREVER));
-    let mut gate = Gate::watch(client.clone(), home, &id);
+    let resources = Api::<WorkspaceDNS>::namespaced(client.clone(), home);
+    let mut gate = Gate::watch(client, home, &id);
     let _ = timeout(FIRST_READ, gate.changed()).await;
     let mut shown = String::new();
     loop {
-        let reason = match check(&gate, &options.for_namespace) {
+        let shut = match check(&gate, &options.for_namespace) {
             Ok(address) => return super::print(address + "\n").map(|()| true),
-            // The watch keeps its errors to itself, so ask once to learn the cause.
-            Err(Shut::Unread)
-                if let Err(error) =
-                    Api::<WorkspaceDNS>::namespaced(client.clone(), home).get_opt(id.as_str()).await =>
-            {
-                format!("cannot read WorkspaceDNS {home}/{id}: {}", one_line(&error))
-            }
-            Err(shut) => shut.to_string(),
+            Err(shut) => shut,
+        };
+        // The watch keeps its errors to itself, so ask once to learn the cause.
+        let reason = if shut == Shut::Unread
+            && let Err(error) = resources.get_opt(id.as_str()).await
+        {
+            format!("cannot read WorkspaceDNS {home}/{id}: {}", one_line(&error))
+        } else {
+            shut.to_string()
         };
         if reason != shown && Instant::now() < deadline {
             eprintln!("waiting: {reason}");
         }
         if timeout_at(deadline, gate.changed()).await.is_err() {
+            anyhow::ensure!(shut != Shut::Unread, reason);
             eprintln!("dns-manager: the gate of workspace {id} is still shut: {reason}");
             return Ok(false);
         }

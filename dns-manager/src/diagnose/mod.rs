@@ -5,8 +5,10 @@ pub(crate) mod doctor;
 pub(crate) mod explain;
 mod finding;
 mod host;
+mod manager;
 mod nameserver;
 mod output;
+mod selection;
 
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::{Api, Client, Resource, api::ListParams, core::NamespaceResourceScope};
@@ -29,12 +31,9 @@ impl Cluster {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    /// Every WorkspaceDNS. Without the CRD there are none.
+    /// The WorkspaceDNS objects of the sync-target namespace.
     async fn workspaces(&self) -> kube::Result<Vec<WorkspaceDNS>> {
-        match daemon::list::filter_map(&self.within(&self.home), ListParams::default(), Some).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-            listed => listed,
-        }
+        list_workspaces(&self.within(&self.home)).await
     }
 
     /// Whether a Service has a ready endpoint. `None` if it has no EndpointSlice at all.
@@ -42,5 +41,12 @@ impl Cluster {
         let of_service = ListParams::default().labels(&format!("{}={service}", labels::SERVICE_NAME));
         let slices = self.within::<EndpointSlice>(namespace).list(&of_service).await?;
         Ok(slices.into_iter().filter_map(SliceRow::new).map(|slice| slice.serving).max())
+    }
+}
+/// Without the CRD there are none.
+async fn list_workspaces(api: &Api<WorkspaceDNS>) -> kube::Result<Vec<WorkspaceDNS>> {
+    match daemon::list::filter_map(api, ListParams::default(), Some).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+        listed => listed,
     }
 }

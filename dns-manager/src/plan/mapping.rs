@@ -61,7 +61,9 @@ pub(crate) fn shares(snapshot: &Snapshot, problems: &mut Vec<Problem>) -> Vec<En
     for (name, host) in &snapshot.spec.shares {
         match Entry::new(name, host) {
             Ok(share) => _ = shares.insert(share.workspace().clone(), share),
-            Err(error) => problems.push(Problem::new("InvalidEntry", format!("correct spec.shares.{name}: {error}"))),
+            Err(error) => {
+                problems.push(Problem::new("InvalidEntry", format!("spec.shares.{name}: {error}; correct it")))
+            }
         }
     }
     shares.into_values().collect()
@@ -85,7 +87,8 @@ fn own_names(snapshot: &Snapshot, published: &Data, problems: &mut Vec<Problem>)
                     claims.push((seniority, entry));
                 }
                 Some(Err(error)) => {
-                    let message = format!("correct the labels of Service {}/{name}: {error}", member.host());
+                    let message =
+                        format!("Service {}/{name} gets no entry: {error}; correct its labels", member.host());
                     problems.push(Problem::new("InvalidEntry", message));
                 }
                 None => {}

@@ -15,7 +15,7 @@ pub(crate) mod status;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Problem {
     pub(crate) reason: &'static str,
-    /// Names the object and the remedy.
+    /// The fault and its object, then a semicolon and the remedy, where we know one.
     pub(crate) message: String,
 }
 

@@ -64,7 +64,7 @@ pub(crate) fn stub_zones(
         match name.parse::<Zone>().and_then(|stub| Ok((stub, parse_server(server)?))) {
             Ok(stub) => stubs.push(stub),
             Err(error) => {
-                problems.push(Problem::new("InvalidSetting", format!("correct spec.stubZones.{name}: {error}")))
+                problems.push(Problem::new("InvalidSetting", format!("stubZones.{name}: {error}; correct it")))
             }
         }
     }
@@ -76,7 +76,7 @@ pub(crate) fn stub_zones(
     stubs.retain(|(stub, _)| {
         let clash = cluster_zones.iter().find(|zone| zone.contains(stub.name()));
         problems.extend(clash.map(|zone| {
-            Problem::new("InvalidSetting", format!("remove stubZones.{stub}: it lies inside the cluster zone {zone}"))
+            Problem::new("InvalidSetting", format!("stubZones.{stub} lies inside the cluster zone {zone}; remove it"))
         }));
         clash.is_none()
     });

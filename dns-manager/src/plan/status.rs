@@ -109,7 +109,7 @@ fn unready(snapshot: &Snapshot, outcome: &Outcome) -> Option<Problem> {
         return Some(if snapshot.spec.workspace.is_some() && proper != workspace.id {
             Problem::new(
                 "Misnamed",
-                format!("the WorkspaceDNS of workspace {:?} must be named {proper}", workspace.name),
+                format!("this is not the ID of workspace {:?}; name the WorkspaceDNS {proper}", workspace.name),
             )
         } else {
             let label = snapshot.settings.rules.label();

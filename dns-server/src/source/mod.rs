@@ -39,7 +39,9 @@ pub(crate) async fn follow(
             count(if error.is_some() { "failed" } else { "ok" });
             let error = error.map(|error| daemon::process::one_line(error.as_ref()));
             if let Some(error) = error.as_ref().filter(|_| error != last_error) {
-                warn!(error, "cannot load the mapping; the last good one stays in force");
+                let meanwhile =
+                    if workspace.has_mapping() { "the last good one stays in force" } else { "cluster names fail" };
+                warn!(error, "cannot load the mapping; until it loads, {meanwhile}");
             }
             last_error = error;
         }

@@ -14,7 +14,9 @@ fn lookups_outlive_the_api_server_and_the_crd() {
 
     cluster("stop kube-apiserver");
     let during = dig("kubernetes.default");
+    let waited = release.manager("wait a --timeout 0s");
     cluster("start kube-apiserver");
+    assert_eq!(waited.code, 2, "{waited:?}");
     assert_eq!(during, "10.96.0.1");
     until(|| host().run("get --raw /readyz"), |ran| ran.code == 0);
     release.configure("a", json!({"shares": {"later": "kube-system"}}));

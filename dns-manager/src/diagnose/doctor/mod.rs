@@ -8,16 +8,17 @@ mod webhook;
 
 use anyhow::Context;
 use clap::Parser;
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodSpec};
-use kube::Client;
+use kube::Config;
 use serde_json::json;
 
 use self::tenants::Tenants;
 use super::{
     Cluster,
-    finding::{Finding, Severity, checked, checked_all},
+    finding::{Finding, Severity, checked, checked_all, some_of},
     host,
+    manager::{self, Manager},
     output::Output,
+    selection,
 };
 use crate::{labels::MANAGER_NAME, membership::Rules, settings::Settings};
 
@@ -41,63 +42,54 @@ impl Options {
     }
 }
 
-pub(crate) async fn run(client: Client, home: String, options: Options) -> anyhow::Result<bool> {
-    let cluster = Cluster { client, home };
-    let manager = cluster.within::<Deployment>(&cluster.home).get_opt(MANAGER_NAME).await;
-    let manager = manager.context("cannot look for the manager")?;
+pub(crate) async fn run(config: Config, home: String, options: Options) -> anyhow::Result<bool> {
+    let server = config.cluster_url.host().unwrap_or_default().to_owned();
+    let cluster = Cluster { client: daemon::watch::client(config)?, home };
+    let manager = Manager::find(&cluster).await.with_context(|| format!("cannot look for the manager at {server}"))?;
     let crd = checked("the CRD", host::crd(&cluster).await);
     let comes_with_the_chart = manager.is_none() && crd.severity == Severity::Error;
-    let mut findings = vec![crd.only_warning_if(comes_with_the_chart), availability(&cluster.home, manager.as_ref())];
-
-    let pod = manager.and_then(|manager| manager.spec?.template.spec);
-    let settings = match pod.as_ref().and_then(settings_of) {
-        Some(Ok(settings)) => settings,
-        Some(Err(unreadable)) => {
-            findings.push(unreadable);
-            options.planned()?
-        }
-        None => options.planned()?,
-    };
-    let account = pod.as_ref().map(|pod| pod.service_account_name.as_deref().unwrap_or("default"));
-    findings.push(checked("rights", rights::check(&cluster, &settings, account).await));
-    findings.extend(checked_all("the host's DNS", host::dns(&cluster, &settings).await));
-    findings.push(checked("the host's cluster domain", host::zone(&cluster, &settings.nameserver.host_zone).await));
-    findings.push(checked("the pod network", host::pod_network(&cluster, &settings).await));
-    match Tenants::read(&cluster, &settings).await {
-        Ok(tenants) => {
-            let webhook = webhook::check(&cluster, &settings, tenants.a_ready_namespace()).await;
-            findings.extend(checked_all("the webhook", webhook));
-            findings.extend(tenants.check(&cluster).await);
-            findings.extend(checked_all("pods and NetworkPolicies", pods::check(&cluster, &settings, &tenants).await));
-        }
-        Err(error) => findings.push(Finding::not_checked("the workspaces", &error)),
+    let mut findings = vec![
+        Finding::ok("Cluster", format!("the API server at {server}, sync-target namespace {}", cluster.home)),
+        crd.only_warning_if(comes_with_the_chart),
+    ];
+    if let Some(manager) = &manager {
+        findings.push(manager.health(&cluster.home));
+        findings.extend(checked_all("the syncers", manager::syncers(&cluster).await));
+    } else {
+        findings.push(not_installed(&cluster).await);
+    }
+    match manager.as_ref().map_or(Ok(options.planned()?), Manager::settings) {
+        Ok(settings) => findings.extend(check_under(&settings, &cluster, manager.as_ref()).await),
+        // On guessed settings, the checks would give remedies that do harm.
+        Err(unreadable) => findings.push(unreadable),
     }
     options.output.print(String::new(), json!({}), &findings)
 }
 
-fn availability(home: &str, manager: Option<&Deployment>) -> Finding {
-    let Some(manager) = manager else {
-        let message = format!("namespace {home} has no Deployment {MANAGER_NAME}");
-        return Finding::warning("NotInstalled", message, "install the chart, or give -n");
+async fn not_installed(cluster: &Cluster) -> Finding {
+    let remedy = match manager::homes(cluster).await.unwrap_or_default().as_slice() {
+        [] => "install the chart, or check --context".to_owned(),
+        homes => format!("install the chart, or give -n a namespace that has one: {}", some_of(homes)),
     };
-    match manager.status.as_ref().and_then(|status| status.available_replicas).unwrap_or(0) {
-        0 => {
-            let remedy = format!("read `kubectl -n {home} logs deployment/{MANAGER_NAME}`");
-            Finding::error("ManagerDown", "no replica of the manager is ready", remedy)
-        }
-        ready => Finding::ok("Manager", format!("ready replicas: {ready}")),
-    }
+    Finding::warning("NotInstalled", format!("namespace {} has no Deployment {MANAGER_NAME}", cluster.home), remedy)
 }
 
-/// The manager's own settings, from its pod's arguments.
-fn settings_of(pod: &PodSpec) -> Option<Result<Settings, Finding>> {
-    let settings = Settings::try_parse_from(pod.containers.first()?.args.as_ref()?);
-    Some(settings.map_err(|error| {
-        let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
-        Finding::warning(
-            "NotChecked",
-            format!("cannot read the manager's flags, so the checks below assume defaults: {cause}"),
-            "correct the flag, or use the dns-manager version that the cluster runs",
-        )
-    }))
+/// The checks that depend on the manager's settings.
+async fn check_under(settings: &Settings, cluster: &Cluster, manager: Option<&Manager>) -> Vec<Finding> {
+    let mut findings = vec![checked("rights", rights::check(cluster, settings, manager.map(Manager::account)).await)];
+    findings.extend(checked_all("the host's DNS", host::dns(cluster, settings).await));
+    findings.push(checked("the host's cluster domain", host::zone(cluster, &settings.nameserver.host_zone).await));
+    findings.push(checked("the pod network", host::pod_network(cluster, settings).await));
+    match Tenants::read(cluster, settings).await {
+        Ok(tenants) => {
+            let webhook = webhook::check(cluster, settings, tenants.a_ready_namespace()).await;
+            findings.extend(checked_all("the webhook", webhook));
+            findings.extend(tenants.check(cluster).await);
+            findings.extend(checked_all("other namespaces", tenants::misplaced(cluster).await));
+            findings.extend(checked_all("the selector", selection::check(cluster, &settings.rules, None).await));
+            findings.extend(checked_all("pods and NetworkPolicies", pods::check(cluster, settings, &tenants).await));
+        }
+        Err(error) => findings.push(Finding::not_checked("the workspaces", &error)),
+    }
+    findings
 }

@@ -14,38 +14,54 @@ use crate::{
     PodDns,
     diagnose::{
         Cluster,
-        finding::{Finding, some_of},
+        finding::{Finding, Severity, some_of},
     },
     pod_dns,
     settings::Settings,
 };
 
+/// Whom a pod that wants cluster DNS asks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Fault {
-    NoNameserver,
-    StaleNameserver,
+enum Asks {
+    TheHost,
+    AStaleAddress,
+    ItsNameserver,
 }
 
-impl Fault {
+impl Asks {
+    /// `None` for a pod that has chosen servers of its own.
     fn of(pod: &PodSpec, nameservers: &[String]) -> Option<Self> {
         if PodDns::applies_to(pod) {
-            return Some(Self::NoNameserver);
+            return Some(Self::TheHost);
         }
-        // A pod with a cluster's search path means to use cluster DNS. Any other has chosen its own servers.
-        let searches = pod.dns_config.as_ref()?.searches.as_ref()?;
-        let meant_ours = pod.dns_policy.as_deref() == Some("None") && searches.get(1)?.starts_with("svc.");
-        (meant_ours && !nameservers.contains(pod_dns::nameservers(pod).first()?)).then_some(Self::StaleNameserver)
+        let first = pod_dns::nameservers(pod).first().filter(|_| pod.dns_policy.as_deref() == Some("None"))?;
+        if nameservers.contains(first) {
+            return Some(Self::ItsNameserver);
+        }
+        // A pod with a cluster's search path means to use cluster DNS.
+        pod.dns_config.as_ref()?.searches.as_ref()?.get(1)?.starts_with("svc.").then_some(Self::AStaleAddress)
     }
 
-    fn finding(self, pods: &[String]) -> Finding {
-        let (cause, what) = match self {
-            Self::NoNameserver => {
-                ("PodWithoutNameserver", "use the host's DNS, having started before their namespace joined")
+    fn finding(self, pods: &[String], admission: bool) -> Finding {
+        const RECREATE: &str = "recreate them; a pod's DNS settings cannot change";
+        let these = |what: &str| format!("these pods {what}: {}", some_of(pods));
+        match self {
+            Self::TheHost if admission => {
+                let message = these("use the host's DNS, having started before their namespace joined");
+                Finding::error("PodWithoutNameserver", message, RECREATE)
             }
-            Self::StaleNameserver => ("PodWithStaleNameserver", "name an address that is not their nameserver's"),
-        };
-        let remedy = "recreate them; a pod's DNS settings cannot change";
-        Finding::error(cause, format!("these pods {what}: {}", some_of(pods)), remedy)
+            Self::TheHost => Finding::error(
+                "PodWithoutNameserver",
+                these("use the host's DNS, and admission is off"),
+                "unless you are backing out, turn it on or have their syncer use the gate, and recreate them",
+            ),
+            Self::AStaleAddress => Finding::error(
+                "PodWithStaleNameserver",
+                these("name an address that is not their nameserver's"),
+                RECREATE,
+            ),
+            Self::ItsNameserver => Finding::ok("PodsServed", these("use their workspace's nameserver")),
+        }
     }
 }
 
@@ -67,23 +83,24 @@ pub(super) async fn check(cluster: &Cluster, settings: &Settings, tenants: &Tena
     let examine = |pod: Pod| {
         let namespace = pod.namespace().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
         blockers.extend(blockers_of(&namespace, pod.labels()));
-        let fault = Fault::of(pod.spec.as_ref()?, &tenants.resource_of(&namespace)?.status.as_ref()?.nameservers)?;
-        Some((fault, format!("{namespace}/{}", pod.name_any())))
+        let asks = Asks::of(pod.spec.as_ref()?, &tenants.resource_of(&namespace)?.status.as_ref()?.nameservers)?;
+        Some((asks, format!("{namespace}/{}", pod.name_any())))
     };
     let unfinished = ListParams::default().fields(pod_dns::UNFINISHED);
-    let mut faults = BTreeMap::<Fault, Vec<String>>::new();
-    for (fault, pod) in list::filter_map(&cluster.all(), unfinished, examine).await? {
-        faults.entry(fault).or_default().push(pod);
+    let mut groups = BTreeMap::<Asks, Vec<String>>::new();
+    for (asks, pod) in list::filter_map(&cluster.all(), unfinished, examine).await? {
+        groups.entry(asks).or_default().push(pod);
     }
 
-    let mut findings: Vec<_> = faults.iter().map(|(fault, pods)| fault.finding(pods)).collect();
+    let mut findings: Vec<_> =
+        groups.iter().map(|(asks, pods)| asks.finding(pods, settings.admission.enabled)).collect();
     if !blockers.is_empty() {
         let message = format!("these NetworkPolicies cut pods off from their nameserver: {}", some_of(&blockers));
         let pods = format!("the pods labelled app.kubernetes.io/name=dns-server in namespace {}", cluster.home);
         let remedy = format!("allow egress on UDP and TCP port {port} to {pods}");
         findings.push(Finding::error("PolicyBlocksDNS", message, remedy));
     }
-    if findings.is_empty() {
+    if findings.iter().all(|finding| finding.severity == Severity::Ok) {
         findings
             .push(Finding::ok("Pods", "no pod has a missing or stale nameserver, and no NetworkPolicy cuts one off"));
     }
@@ -100,14 +117,14 @@ mod tests {
     fn only_a_pod_that_means_to_use_cluster_dns_has_a_fault() {
         let (cluster, own) = (["shop.svc.z", "svc.z"], ["corp", "example"]);
         for (case, policy, nameserver, searches, expected) in [
-            ("admitted", "None", "10.96.0.5", cluster, None),
-            ("started early", "ClusterFirst", "10.96.0.5", cluster, Some(Fault::NoNameserver)),
-            ("address given up", "None", "10.96.0.9", cluster, Some(Fault::StaleNameserver)),
+            ("admitted", "None", "10.96.0.5", cluster, Some(Asks::ItsNameserver)),
+            ("started early", "ClusterFirst", "10.96.0.5", cluster, Some(Asks::TheHost)),
+            ("address given up", "None", "10.96.0.9", cluster, Some(Asks::AStaleAddress)),
             ("its own servers", "None", "192.0.2.1", own, None),
             ("the node's DNS", "Default", "192.0.2.1", cluster, None),
         ] {
             let pod = json!({"dnsPolicy": policy, "dnsConfig": {"nameservers": [nameserver], "searches": searches}});
-            assert_eq!(Fault::of(&serde_json::from_value(pod).unwrap(), &["10.96.0.5".into()]), expected, "{case}");
+            assert_eq!(Asks::of(&serde_json::from_value(pod).unwrap(), &["10.96.0.5".into()]), expected, "{case}");
         }
     }
 }

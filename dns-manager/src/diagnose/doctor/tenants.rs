@@ -7,7 +7,12 @@ use kube::{ResourceExt, api::ListParams};
 
 use crate::{
     WorkspaceDNS,
-    diagnose::{Cluster, conditions, finding::Finding, nameserver::Nameserver},
+    diagnose::{
+        Cluster, conditions,
+        finding::{Finding, some_of},
+        list_workspaces, manager,
+        nameserver::Nameserver,
+    },
     labels,
     membership::{Membership, Workspace},
     settings::Settings,
@@ -74,4 +79,18 @@ impl Tenants {
         }
         findings
     }
+}
+
+/// WorkspaceDNS objects that were written where no manager looks.
+pub(super) async fn misplaced(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
+    let (resources, mut homes) = (list_workspaces(&cluster.all()).await?, manager::homes(cluster).await?);
+    homes.push(cluster.home.clone());
+    let unseen = resources.iter().filter(|resource| resource.status.is_none()).map(daemon::watch::key);
+    let names =
+        some_of(unseen.filter(|(namespace, _)| !homes.contains(namespace)).map(|key| format!("{}/{}", key.0, key.1)));
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let message = format!("these WorkspaceDNS objects have no effect, since no manager runs beside them: {names}");
+    Ok(vec![Finding::warning("MisplacedWorkspaceDNS", message, format!("move them to namespace {}", cluster.home))])
 }

@@ -26,7 +26,7 @@ pub(super) async fn check(
     let name = admission::configuration_name(&cluster.home);
     let configuration = Kind::MutatingWebhookConfiguration.api(&cluster.client, "").get_opt(&name).await?;
     let mut findings = match (configuration.map(Live::from), settings.admission.enabled) {
-        (None, false) => return Ok(vec![Finding::ok("Webhook", "admission is off, and no webhook is registered")]),
+        (None, false) => return Ok(vec![Finding::ok("Webhook", format!("{name} is neither wanted nor registered"))]),
         (Some(_), false) => {
             let message =
                 format!("admission is off, but {name} is still registered and denies member namespaces' pods");

@@ -10,7 +10,7 @@ mod verdict;
 use std::{fmt::Write, net::IpAddr};
 
 use anyhow::Context;
-use dns_mapping::WorkspaceName;
+use dns_mapping::{View, WorkspaceName};
 use hickory_proto::rr::{Name, RecordType};
 use k8s_openapi::api::core::v1::Service;
 use kube::{Client, ResourceExt};
@@ -24,8 +24,10 @@ use super::{
     Cluster, conditions,
     finding::{Finding, Severity, checked, some_of},
     host,
+    manager::Manager,
     nameserver::Nameserver,
     output::Output,
+    selection,
 };
 use crate::{PodDns, WorkspaceDNS, WorkspaceId};
 
@@ -50,7 +52,9 @@ pub(crate) async fn run(client: Client, home: String, options: Options) -> anyho
     let (cluster, id) = (Cluster { client, home }, WorkspaceId::typed(&options.workspace));
     let resource = cluster.within::<WorkspaceDNS>(&cluster.home).get_opt(id.as_str()).await;
     let Some(resource) = resource.context("cannot read the WorkspaceDNS")? else {
-        return options.output.print(String::new(), json!({}), &[why_absent(&cluster, &id).await]);
+        let mut findings = passed_over(&cluster, &id).await;
+        findings.push(why_absent(&cluster, &id).await);
+        return options.output.print(String::new(), json!({}), &findings);
     };
     let mut findings = conditions::findings(&resource);
     let Some(nameserver) = Nameserver::find(&cluster, id.as_str()).await? else {
@@ -61,6 +65,7 @@ pub(crate) async fn run(client: Client, home: String, options: Options) -> anyho
     findings.extend(nameserver.examine().await);
 
     let from = asking_namespace(&resource, options.from.as_deref());
+    findings.extend(options.from.as_ref().and_then(|_| unknown_namespace(&nameserver.view, from)));
     let searches = PodDns::new(Vec::new(), nameserver.view.zone.to_string(), from).searches();
     let (names, kind) = match options.name.parse::<IpAddr>() {
         Ok(address) => (vec![WorkspaceName::new(&Name::from(address))], options.kind.unwrap_or(RecordType::PTR)),
@@ -84,6 +89,9 @@ pub(crate) async fn run(client: Client, home: String, options: Options) -> anyho
     if verdict.as_ref().is_some_and(|verdict| verdict.cause == verdict::HOST_DISAGREES) {
         let zone = host::zone(&cluster, &nameserver.view.host_zone.to_string()).await;
         findings.extend(Some(checked("the host's cluster domain", zone)).filter(|zone| zone.severity != Severity::Ok));
+    }
+    if verdict.as_ref().is_some_and(|verdict| verdict.cause == trace::UNMAPPED_NAMESPACE) {
+        findings.extend(passed_over(&cluster, &id).await);
     }
     findings.extend(verdict);
 
@@ -111,6 +119,20 @@ async fn why_absent(cluster: &Cluster, id: &WorkspaceId) -> Finding {
         }
     };
     Finding::error("NoWorkspace", format!("there is no WorkspaceDNS {}/{id}", cluster.home), remedy)
+}
+
+/// A forgotten label is the usual reason for a namespace to be missing. Without the rights to look, we say nothing.
+async fn passed_over(cluster: &Cluster, id: &WorkspaceId) -> Vec<Finding> {
+    let manager = Manager::find(cluster).await.ok().flatten();
+    let Some(Ok(settings)) = manager.as_ref().map(Manager::settings) else { return Vec::new() };
+    selection::check(cluster, &settings.rules, Some(id)).await.unwrap_or_default()
+}
+
+fn unknown_namespace(view: &View, from: &str) -> Option<Finding> {
+    let known = trace::namespaces(view);
+    let remedy = format!("give --from one of: {}", some_of(&known));
+    let message = format!("the mapping has no namespace {from}, where the search starts");
+    (!known.contains(from)).then(|| Finding::warning("UnknownNamespace", message, remedy))
 }
 
 /// In the workspace's terms, whichever way it was given.

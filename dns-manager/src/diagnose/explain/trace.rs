@@ -4,14 +4,17 @@ use std::collections::BTreeSet;
 
 use dns_mapping::{Entry, Local, Lookup, Route, Via, View, WorkspaceName, Zone, is_label};
 use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 
 use super::step::{Likelihood, Step};
 use crate::{
     WorkspaceDNS,
     diagnose::finding::{Finding, some_of},
     index::rows::ServiceRow,
+    labels::{NAME, NAMESPACE},
 };
 
+pub(super) const UNMAPPED_NAMESPACE: &str = "UnmappedNamespace";
 /// `SERVICE.NAMESPACE.svc`.
 const LABELS_OF_A_SERVICE: usize = 3;
 
@@ -71,21 +74,20 @@ impl Tracer<'_> {
     }
 
     fn hide(&self, step: &mut Step, namespace: &str) {
-        let known: BTreeSet<_> =
-            self.view.mapping.entries().iter().map(|entry| entry.workspace().namespace()).collect();
-        let (cause, why) = if known.contains(namespace) {
+        let known = namespaces(self.view);
+        let (cause, why, remedy) = if known.contains(namespace) {
             let why = format!("namespace {namespace} is mapped only Service by Service, and no entry has this one");
-            ("UnmappedService", why)
+            let remedy = format!("correct the name, or give the host's Service the labels {NAME} and {NAMESPACE}");
+            ("UnmappedService", why, remedy)
         } else {
-            ("UnmappedNamespace", format!("the mapping has no namespace {namespace}"))
+            let workspace = self.resource.spec.workspace.clone().unwrap_or_else(|| self.resource.name_any());
+            let remedy = format!(
+                "make its host namespace a member of workspace {workspace} under that name, \
+                 or add it to spec.shares; mapped now: {}",
+                some_of(known)
+            );
+            (UNMAPPED_NAMESPACE, format!("the mapping has no namespace {namespace}"), remedy)
         };
-        let workspace = self.resource.spec.workspace.as_ref().or(self.resource.metadata.name.as_ref());
-        let remedy = format!(
-            "make its host namespace a member of workspace {} under that name, or add it to spec.shares; \
-             mapped now: {}",
-            workspace.map_or("", String::as_str),
-            some_of(known)
-        );
         step.fault = Some(Finding::error(cause, format!("{} is hidden: {why}", step.name), remedy));
         step.route = format!("hidden: {why}");
     }
@@ -101,6 +103,11 @@ impl Tracer<'_> {
         step.origin = entry.map(|entry| origin(entry, self.resource, service.cloned().map(ServiceRow::from).as_ref()));
         step.host_name = Some(lookup.host_name.to_string());
     }
+}
+
+/// The workspace's namespaces in the mapping.
+pub(super) fn namespaces(view: &View) -> BTreeSet<&str> {
+    view.mapping.entries().iter().map(|entry| entry.workspace().namespace()).collect()
 }
 
 fn inspect(step: &mut Step, HostService { namespace, name, found, serving }: HostService) {
