@@ -135,6 +135,8 @@ fn an_operators_own_slips_are_named() {
     ] {
         release.helm(&format!("upgrade dns {} --reuse-values --set {change}", release.chart), "").ok();
         let checked = until(|| release.manager("doctor -o json"), |ran| ran.out.contains(cause));
-        assert_eq!(errors(&checked), (1, vec!["ManagerFailing".to_owned()]));
+        let (code, mut causes) = errors(&checked);
+        causes.dedup();
+        assert_eq!((code, causes), (1, vec!["ManagerFailing".to_owned()]));
     }
 }

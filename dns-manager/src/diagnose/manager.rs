@@ -12,13 +12,14 @@ use crate::{
     index::pod::PodRow,
     labels::{MANAGER_NAME, MANAGER_PODS},
     plan::Problem,
+    pod_dns,
     settings::Settings,
 };
 
 pub(super) struct Manager {
     /// A ready pod's, since after a bad upgrade the old pods are the ones at work. Else the Deployment's.
     spec: PodSpec,
-    pods: Vec<PodRow>,
+    pub(super) health: Vec<Finding>,
 }
 
 impl Manager {
@@ -27,11 +28,13 @@ impl Manager {
         let Some(deployment) = cluster.within::<Deployment>(&cluster.home).get_opt(MANAGER_NAME).await? else {
             return Ok(None);
         };
-        let pods = pods(cluster, MANAGER_PODS).await?;
-        let ready = pods.iter().filter(|pod| PodRow::from((*pod).clone()).ready);
-        let at_work = ready.max_by_key(|pod| pod.creation_timestamp()).and_then(|pod| pod.spec.clone());
-        let spec = at_work.or_else(|| deployment.spec?.template.spec).unwrap_or_default();
-        Ok(Some(Self { spec, pods: pods.into_iter().map(PodRow::from).collect() }))
+        let (pods, health) = match pods(cluster, MANAGER_PODS).await {
+            Ok(pods) => (pods.clone(), health(&cluster.home, &pods)),
+            Err(error) => (Vec::new(), vec![Finding::not_checked("the manager's pods", &error.into())]),
+        };
+        let at_work = pods.into_iter().filter(is_ready).max_by_key(ResourceExt::creation_timestamp);
+        let spec = at_work.and_then(|pod| pod.spec).or_else(|| deployment.spec?.template.spec);
+        Ok(Some(Self { spec: spec.unwrap_or_default(), health }))
     }
 
     pub(super) fn account(&self) -> &str {
@@ -44,22 +47,10 @@ impl Manager {
             let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
             Finding::warning(
                 "NotChecked",
-                format!("cannot read the manager's flags, which the other checks need: {cause}"),
+                format!("cannot read the manager's flags, so of the rest only the workspaces are checked: {cause}"),
                 "correct the flag, or use the dns-manager version that the cluster runs",
             )
         })
-    }
-
-    pub(super) fn health(&self, home: &str) -> Finding {
-        let ready = self.pods.iter().filter(|pod| pod.ready).count();
-        let see = format!("see `kubectl -n {home} describe deployment,pods -l {MANAGER_PODS}`, and the pods' logs");
-        let mend = "correct the chart's values, or roll the upgrade back";
-        match (ready, self.pods.iter().find_map(fault)) {
-            (0, None) => Finding::error("ManagerDown", "no replica of the manager is ready", see),
-            (0, Some(fault)) => Finding::reported("ManagerDown", &format!("no replica is ready: {fault}"), mend),
-            (_, Some(fault)) => Finding::reported("ManagerFailing", &format!("{ready} ready, but {fault}"), mend),
-            (_, None) => Finding::ok("Manager", format!("ready replicas: {ready}")),
-        }
     }
 }
 
@@ -70,17 +61,76 @@ pub(super) async fn homes(cluster: &Cluster) -> kube::Result<Vec<String>> {
 }
 
 pub(super) async fn syncers(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
-    let pods = pods(cluster, "app.kubernetes.io/name=spec-syncer").await?.into_iter().map(PodRow::from);
-    let finding =
-        |fault: &str| Finding::reported("SyncerFailing", fault, "correct its entry in the chart value syncers");
-    Ok(pods.filter_map(|pod| fault(&pod).map(finding)).collect())
+    let pods = pods(cluster, "app.kubernetes.io/name=spec-syncer").await?;
+    Ok(pods
+        .iter()
+        .filter_map(|pod| trouble(pod, "SyncerFailing", "correct its entry in the chart value syncers"))
+        .collect())
 }
 
+/// Those that are neither finished nor on their way out.
 async fn pods(cluster: &Cluster, selector: &str) -> kube::Result<Vec<Pod>> {
-    Ok(cluster.within(&cluster.home).list(&ListParams::default().labels(selector)).await?.items)
+    let selected = ListParams::default().labels(selector).fields(pod_dns::UNFINISHED);
+    let pods = cluster.within::<Pod>(&cluster.home).list(&selected).await?;
+    Ok(pods.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).collect())
 }
 
-/// What keeps a pod from running, unless it is only starting.
-fn fault(pod: &PodRow) -> Option<&str> {
-    pod.problem.as_ref().filter(|problem| problem.reason != Problem::STARTING).map(|problem| problem.message.as_str())
+fn is_ready(pod: &Pod) -> bool {
+    PodRow::from(pod.clone()).ready
+}
+
+fn health(home: &str, pods: &[Pod]) -> Vec<Finding> {
+    let summary = match pods.iter().filter(|pod| is_ready(pod)).count() {
+        0 => {
+            let remedy = format!("see `kubectl -n {home} describe deployment {MANAGER_NAME}`, and any fault below");
+            Finding::error("ManagerDown", "no replica of the manager is ready", remedy)
+        }
+        ready => Finding::ok("Manager", format!("ready replicas: {ready}")),
+    };
+    let remedy = "correct the chart's values, or roll the upgrade back";
+    [summary].into_iter().chain(pods.iter().filter_map(|pod| trouble(pod, "ManagerFailing", remedy))).collect()
+}
+
+/// An error if the kubelet says why the pod is not ready. Otherwise it may only be starting.
+fn trouble(pod: &Pod, cause: &str, remedy: &str) -> Option<Finding> {
+    let row = Some(PodRow::from(pod.clone())).filter(|row| !row.ready)?;
+    Some(match row.problem.filter(|problem| problem.reason != Problem::STARTING) {
+        Some(problem) => Finding::reported(cause, &problem.message, remedy),
+        None => {
+            let remedy = "if that lasts, see `kubectl describe` of it, and its log";
+            Finding::warning("PodNotReady", format!("pod {} is not ready", pod.name_any()), remedy)
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pod(ready: bool, state: Value) -> Pod {
+        let status = json!({
+            "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}],
+            "containerStatuses": [{"ready": ready, "state": state}],
+        });
+        serde_json::from_value(json!({"metadata": {"name": "p"}, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn a_pod_that_is_not_ready_shows_even_beside_one_that_is() {
+        let waiting = |reason| pod(false, json!({"waiting": {"reason": reason}}));
+        let ready = || pod(true, json!({"running": {}}));
+        for (pods, expected) in [
+            (vec![], "ManagerDown"),
+            (vec![ready()], "Manager"),
+            (vec![waiting("ErrImagePull")], "ManagerDown ManagerFailing"),
+            (vec![ready(), pod(false, json!({"terminated": {"exitCode": 2}}))], "Manager ManagerFailing"),
+            (vec![ready(), waiting("ContainerCreating")], "Manager PodNotReady"),
+            (vec![ready(), pod(false, json!({"running": {}}))], "Manager PodNotReady"),
+        ] {
+            let causes: Vec<_> = health("home", &pods).into_iter().map(|finding| finding.cause).collect();
+            assert_eq!(causes.join(" "), expected);
+        }
+    }
 }

@@ -29,8 +29,8 @@ impl ServerArgs {
                 "--zone" => read.zone = value.parse().ok(),
                 "--host-zone" => read.host_zone = value.parse().ok(),
                 "--unmapped" if value == "forward" => read.unmapped = dns_mapping::Unmapped::Forward,
-                "--upstream" => read.upstreams.extend(parse_server(value)),
-                "--stub-zone" => read.stub_zones.extend(parse_stub_zone(value)),
+                "--upstream" => read.upstreams.extend(value.split(',').flat_map(parse_server)),
+                "--stub-zone" => read.stub_zones.extend(value.split(',').flat_map(parse_stub_zone)),
                 _ => {}
             }
         }
@@ -125,5 +125,11 @@ mod tests {
             stub_zones: vec![parse_stub_zone("corp=[fd00::3]:53").unwrap()],
         };
         assert_eq!(ServerArgs::read(&args), expected);
+    }
+
+    #[test]
+    fn extra_arguments_may_hold_lists() {
+        let read = ServerArgs::read(&["--upstream=::1,::2".into(), "--stub-zone=a=::3,b=::4".into()]);
+        assert_eq!((read.upstreams.len(), read.stub_zones.len()), (2, 2));
     }
 }

@@ -5,6 +5,7 @@ mod pods;
 mod rights;
 mod tenants;
 mod webhook;
+mod workspaces;
 
 use anyhow::Context;
 use clap::Parser;
@@ -53,15 +54,21 @@ pub(crate) async fn run(config: Config, home: String, options: Options) -> anyho
         crd.only_warning_if(comes_with_the_chart),
     ];
     if let Some(manager) = &manager {
-        findings.push(manager.health(&cluster.home));
+        findings.extend(manager.health.iter().cloned());
         findings.extend(checked_all("the syncers", manager::syncers(&cluster).await));
     } else {
         findings.push(not_installed(&cluster).await);
     }
     match manager.as_ref().map_or(Ok(options.planned()?), Manager::settings) {
         Ok(settings) => findings.extend(check_under(&settings, &cluster, manager.as_ref()).await),
-        // On guessed settings, the checks would give remedies that do harm.
-        Err(unreadable) => findings.push(unreadable),
+        // On guessed settings, the other checks would give remedies that do harm.
+        Err(unreadable) => {
+            findings.push(unreadable);
+            match cluster.workspaces().await {
+                Ok(resources) => findings.extend(workspaces::check(&cluster, &resources).await),
+                Err(error) => findings.push(Finding::not_checked("the workspaces", &error.into())),
+            }
+        }
     }
     options.output.print(String::new(), json!({}), &findings)
 }
@@ -84,8 +91,9 @@ async fn check_under(settings: &Settings, cluster: &Cluster, manager: Option<&Ma
         Ok(tenants) => {
             let webhook = webhook::check(cluster, settings, tenants.a_ready_namespace()).await;
             findings.extend(checked_all("the webhook", webhook));
-            findings.extend(tenants.check(cluster).await);
-            findings.extend(checked_all("other namespaces", tenants::misplaced(cluster).await));
+            findings.extend(tenants.check());
+            findings.extend(workspaces::check(cluster, tenants.resources.values()).await);
+            findings.extend(checked_all("other namespaces", workspaces::misplaced(cluster).await));
             findings.extend(checked_all("the selector", selection::check(cluster, &settings.rules, None).await));
             findings.extend(checked_all("pods and NetworkPolicies", pods::check(cluster, settings, &tenants).await));
         }

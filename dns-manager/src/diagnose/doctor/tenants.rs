@@ -1,4 +1,4 @@
-//! The workspaces and their member namespaces, and the check of those.
+//! Which namespace belongs to which workspace, and the check of that.
 
 use std::collections::BTreeMap;
 
@@ -7,19 +7,11 @@ use kube::{ResourceExt, api::ListParams};
 
 use crate::{
     WorkspaceDNS,
-    diagnose::{
-        Cluster, conditions,
-        finding::{Finding, some_of},
-        list_workspaces, manager,
-        nameserver::Nameserver,
-    },
+    diagnose::{Cluster, finding::Finding},
     labels,
     membership::{Membership, Workspace},
     settings::Settings,
 };
-
-/// How many workspaces' pods are asked about their state. Those that are not ready go first.
-const EXAMINED: usize = 10;
 
 pub(super) struct Tenants {
     /// By host namespace.
@@ -28,7 +20,8 @@ pub(super) struct Tenants {
     pub(super) home_labels: BTreeMap<String, String>,
     /// Why each namespace that is meant to be a member is none.
     broken: Vec<String>,
-    resources: BTreeMap<String, WorkspaceDNS>,
+    /// By ID.
+    pub(super) resources: BTreeMap<String, WorkspaceDNS>,
 }
 
 impl Tenants {
@@ -61,36 +54,11 @@ impl Tenants {
         self.members.keys().map(String::as_str).find(is_open)
     }
 
-    pub(super) async fn check(&self, cluster: &Cluster) -> Vec<Finding> {
-        let (ready, unready): (Vec<_>, Vec<_>) = self.resources.values().partition(|found| found.ready().is_ok());
+    pub(super) fn check(&self) -> Vec<Finding> {
+        let ready = self.resources.values().filter(|resource| resource.ready().is_ok()).count();
         let (total, members) = (self.resources.len(), self.members.len());
-        let summary = format!("{} of {total} are ready, with {members} member namespaces", ready.len());
-        let mut findings = vec![Finding::ok("Workspaces", summary)];
-        let broken = self.broken.iter();
-        findings.extend(broken.map(|reason| Finding::reported("InvalidMembership", reason, "correct its labels")));
-        let resources = [unready, ready].concat();
-        findings.extend(resources.iter().flat_map(|resource| conditions::findings(resource)));
-        for id in resources.iter().take(EXAMINED).map(|resource| resource.name_any()) {
-            match Nameserver::find(cluster, &id).await {
-                Ok(Some(nameserver)) => findings.extend(nameserver.examine().await),
-                Ok(None) => {}
-                Err(error) => findings.push(Finding::not_checked(&format!("the nameserver of {id}"), &error)),
-            }
-        }
-        findings
+        let summary = format!("{ready} of {total} are ready, with {members} member namespaces");
+        let broken = |reason: &String| Finding::reported("InvalidMembership", reason, "correct its labels");
+        [Finding::ok("Workspaces", summary)].into_iter().chain(self.broken.iter().map(broken)).collect()
     }
-}
-
-/// WorkspaceDNS objects that were written where no manager looks.
-pub(super) async fn misplaced(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
-    let (resources, mut homes) = (list_workspaces(&cluster.all()).await?, manager::homes(cluster).await?);
-    homes.push(cluster.home.clone());
-    let unseen = resources.iter().filter(|resource| resource.status.is_none()).map(daemon::watch::key);
-    let names =
-        some_of(unseen.filter(|(namespace, _)| !homes.contains(namespace)).map(|key| format!("{}/{}", key.0, key.1)));
-    if names.is_empty() {
-        return Ok(Vec::new());
-    }
-    let message = format!("these WorkspaceDNS objects have no effect, since no manager runs beside them: {names}");
-    Ok(vec![Finding::warning("MisplacedWorkspaceDNS", message, format!("move them to namespace {}", cluster.home))])
 }

@@ -1,0 +1,44 @@
+//! Checks of the WorkspaceDNS objects and their nameservers. They need none of the manager's settings.
+
+use kube::ResourceExt;
+
+use crate::{
+    WorkspaceDNS,
+    diagnose::{
+        Cluster, conditions,
+        finding::{Finding, some_of},
+        list_workspaces, manager,
+        nameserver::Nameserver,
+    },
+};
+
+/// How many workspaces' pods are asked about their state. Those that are not ready go first.
+const EXAMINED: usize = 10;
+
+pub(super) async fn check(cluster: &Cluster, resources: impl IntoIterator<Item = &WorkspaceDNS>) -> Vec<Finding> {
+    let mut resources = Vec::from_iter(resources);
+    resources.sort_by_key(|resource| resource.ready().is_ok());
+    let mut findings: Vec<_> = resources.iter().flat_map(|resource| conditions::findings(resource)).collect();
+    for id in resources.iter().take(EXAMINED).map(|resource| resource.name_any()) {
+        match Nameserver::find(cluster, &id).await {
+            Ok(Some(nameserver)) => findings.extend(nameserver.examine().await),
+            Ok(None) => {}
+            Err(error) => findings.push(Finding::not_checked(&format!("the nameserver of {id}"), &error)),
+        }
+    }
+    findings
+}
+
+/// WorkspaceDNS objects that were written where no manager looks.
+pub(super) async fn misplaced(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
+    let (resources, mut homes) = (list_workspaces(&cluster.all()).await?, manager::homes(cluster).await?);
+    homes.push(cluster.home.clone());
+    let unseen = resources.iter().filter(|resource| resource.status.is_none()).map(daemon::watch::key);
+    let names =
+        some_of(unseen.filter(|(namespace, _)| !homes.contains(namespace)).map(|key| format!("{}/{}", key.0, key.1)));
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let message = format!("these WorkspaceDNS objects have no effect, since no manager runs beside them: {names}");
+    Ok(vec![Finding::warning("MisplacedWorkspaceDNS", message, format!("move them to namespace {}", cluster.home))])
+}
