@@ -13,6 +13,8 @@ use workspace_dns_tests::*;
 
 use crate::{api::ApiClient, heading, median, process::dnsperf, row};
 
+const STARTS: u32 = 15;
+
 fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
@@ -48,10 +50,15 @@ pub(crate) fn run() {
     row("New namespace to resolving, median of 15", format!("{:.0} ms", median(joins) * 1e3));
 
     let spec = release.kubectl().get("deployment nameserver-a")["spec"]["template"]["spec"].take();
-    let (gates, plain): (Vec<_>, Vec<_>) = (0..7)
+    let (gates, plain): (Vec<_>, Vec<_>) = (0..STARTS)
         .map(|n| {
+            // The kubelet looks at its pods once a second, and a start that follows another would always meet that
+            // cycle at the same point. So both kinds of start are spread evenly over it.
+            let pause = || std::thread::sleep(Duration::from_secs(1) * n / STARTS);
             let (workspace, name) = (format!("w{n}"), format!("plain-{n}"));
+            pause();
             let gate = seconds(|| drop(release.await_gate(&workspace, &release.join(&workspace, "shop"))));
+            pause();
             let plain = seconds(|| {
                 host().apply(workload("Deployment", &release.home, &name, spec.clone()));
                 release.kubectl().ok(&format!("rollout status deployment/{name}"));
@@ -61,7 +68,7 @@ pub(crate) fn run() {
         .unzip();
     let (gate, plain) = (median(gates), median(plain));
     row(
-        "New workspace to open gate, median of 7",
+        &format!("New workspace to open gate, median of {STARTS}"),
         format!("{gate:.2} s, {:.2} of the same Deployment by kubectl ({plain:.2} s)", gate / plain),
     );
 
