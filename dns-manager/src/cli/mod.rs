@@ -91,7 +91,7 @@ impl Cluster {
     }
 
     async fn connect(&self) -> anyhow::Result<Client> {
-        Ok(daemon::watch::client(self.config().await?)?)
+        daemon::cluster::connect(self.kubeconfig.as_deref(), self.context.clone()).await
     }
 }
 

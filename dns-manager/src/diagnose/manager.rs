@@ -9,10 +9,10 @@ use kube::{ResourceExt, api::ListParams};
 
 use super::{Cluster, finding::Finding};
 use crate::{
-    index::pod::PodRow,
+    index::pod::{is_ready, problem},
     labels::{MANAGER_NAME, MANAGER_PODS},
     plan::Problem,
-    pod_dns,
+    pod_dns::UNFINISHED,
     settings::Settings,
 };
 
@@ -28,9 +28,9 @@ impl Manager {
         let Some(deployment) = cluster.within::<Deployment>(&cluster.home).get_opt(MANAGER_NAME).await? else {
             return Ok(None);
         };
-        let (pods, health) = match pods(cluster, MANAGER_PODS).await {
-            Ok(pods) => (pods.clone(), health(&cluster.home, &pods)),
-            Err(error) => (Vec::new(), vec![Finding::not_checked("the manager's pods", &error.into())]),
+        let (health, pods) = match cluster.pods(MANAGER_PODS, UNFINISHED).await {
+            Ok(pods) => (health(&cluster.home, &pods), pods),
+            Err(error) => (vec![Finding::not_checked("the manager's pods", &error.into())], Vec::new()),
         };
         let at_work = pods.into_iter().filter(is_ready).max_by_key(ResourceExt::creation_timestamp);
         let spec = at_work.and_then(|pod| pod.spec).or_else(|| deployment.spec?.template.spec);
@@ -61,22 +61,11 @@ pub(super) async fn homes(cluster: &Cluster) -> kube::Result<Vec<String>> {
 }
 
 pub(super) async fn syncers(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
-    let pods = pods(cluster, "app.kubernetes.io/name=spec-syncer").await?;
+    let pods = cluster.pods("app.kubernetes.io/name=spec-syncer", UNFINISHED).await?;
     Ok(pods
         .iter()
         .filter_map(|pod| trouble(pod, "SyncerFailing", "correct its entry in the chart value syncers"))
         .collect())
-}
-
-/// Those that are neither finished nor on their way out.
-async fn pods(cluster: &Cluster, selector: &str) -> kube::Result<Vec<Pod>> {
-    let selected = ListParams::default().labels(selector).fields(pod_dns::UNFINISHED);
-    let pods = cluster.within::<Pod>(&cluster.home).list(&selected).await?;
-    Ok(pods.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).collect())
-}
-
-fn is_ready(pod: &Pod) -> bool {
-    PodRow::from(pod.clone()).ready
 }
 
 fn health(home: &str, pods: &[Pod]) -> Vec<Finding> {
@@ -93,8 +82,10 @@ fn health(home: &str, pods: &[Pod]) -> Vec<Finding> {
 
 /// An error if the kubelet says why the pod is not ready. Otherwise it may only be starting.
 fn trouble(pod: &Pod, cause: &str, remedy: &str) -> Option<Finding> {
-    let row = Some(PodRow::from(pod.clone())).filter(|row| !row.ready)?;
-    Some(match row.problem.filter(|problem| problem.reason != Problem::STARTING) {
+    if is_ready(pod) {
+        return None;
+    }
+    Some(match problem(pod).filter(|problem| problem.reason != Problem::STARTING) {
         Some(problem) => Finding::reported(cause, &problem.message, remedy),
         None => {
             let remedy = "if that lasts, see `kubectl describe` of it, and its log";

@@ -10,8 +10,15 @@ mod nameserver;
 mod output;
 mod selection;
 
-use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::{Api, Client, Resource, api::ListParams, core::NamespaceResourceScope};
+use k8s_openapi::api::{
+    core::v1::{Namespace, Pod},
+    discovery::v1::EndpointSlice,
+};
+use kube::{
+    Api, Client, Resource,
+    api::{ListParams, ObjectMeta},
+    core::NamespaceResourceScope,
+};
 
 use crate::{WorkspaceDNS, index::rows::SliceRow, labels};
 
@@ -36,6 +43,17 @@ impl Cluster {
         list_workspaces(&self.within(&self.home)).await
     }
 
+    async fn namespaces(&self) -> kube::Result<Vec<ObjectMeta>> {
+        let namespaces = self.all::<Namespace>().list_metadata(&ListParams::default()).await?;
+        Ok(namespaces.into_iter().map(|namespace| namespace.metadata).collect())
+    }
+
+    /// The selected pods of the sync-target namespace, without those on their way out.
+    async fn pods(&self, labels: &str, fields: &str) -> kube::Result<Vec<Pod>> {
+        let pods = self.within::<Pod>(&self.home).list(&ListParams::default().labels(labels).fields(fields)).await?;
+        Ok(pods.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).collect())
+    }
+
     /// Whether a Service has a ready endpoint. `None` if it has no EndpointSlice at all.
     async fn is_serving(&self, namespace: &str, service: &str) -> kube::Result<Option<bool>> {
         let of_service = ListParams::default().labels(&format!("{}={service}", labels::SERVICE_NAME));
@@ -43,6 +61,7 @@ impl Cluster {
         Ok(slices.into_iter().filter_map(SliceRow::new).map(|slice| slice.serving).max())
     }
 }
+
 /// Without the CRD there are none.
 async fn list_workspaces(api: &Api<WorkspaceDNS>) -> kube::Result<Vec<WorkspaceDNS>> {
     match daemon::list::filter_map(api, ListParams::default(), Some).await {

@@ -64,11 +64,9 @@ impl Nameserver {
             host_zone: args.host_zone.unwrap_or_default(),
             unmapped: args.unmapped,
         };
-        let api = cluster.within::<Pod>(&cluster.home);
-        let pods =
-            api.list(&ListParams::default().labels(&format!("app={name}")).fields("status.phase=Running")).await?;
-        let running = pods.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).collect();
-        Ok(Some(Self { view, stub_zones: args.stub_zones.into_iter().map(|(zone, _)| zone).collect(), api, running }))
+        let running = cluster.pods(&format!("app={name}"), "status.phase=Running").await?;
+        let stub_zones = args.stub_zones.into_iter().map(|(zone, _)| zone).collect();
+        Ok(Some(Self { view, stub_zones, api: cluster.within(&cluster.home), running }))
     }
 
     /// Asks each running pod about its mapping and its upstreams.

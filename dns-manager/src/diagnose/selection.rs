@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::{ResourceExt, api::ListParams};
+use kube::api::ObjectMeta;
 
 use super::{
     Cluster,
@@ -13,15 +12,21 @@ use super::{
 use crate::{WorkspaceId, membership::Rules};
 
 /// Looks at one workspace, or at all. It is only a warning, since adoption in stages leaves namespaces out on purpose.
-pub(super) async fn check(cluster: &Cluster, rules: &Rules, of: Option<&WorkspaceId>) -> anyhow::Result<Vec<Finding>> {
-    let namespaces = cluster.all::<Namespace>().list_metadata(&ListParams::default()).await?;
+pub(super) async fn check(
+    cluster: &Cluster,
+    rules: &Rules,
+    namespaces: &[ObjectMeta],
+    of: Option<&WorkspaceId>,
+) -> anyhow::Result<Vec<Finding>> {
     let statuses = list_workspaces(&cluster.all()).await?.into_iter().filter_map(|resource| resource.status);
     let served_by_another: HashSet<_> = statuses.flat_map(|status| status.namespaces.into_keys()).collect();
     let passed_over = namespaces.iter().filter(|namespace| {
-        let workspace = rules.passed_over(&namespace.metadata, &cluster.home);
-        namespace.metadata.deletion_timestamp.is_none() && workspace.is_some_and(|id| of.is_none_or(|of| *of == id))
+        let workspace = rules.passed_over(namespace, &cluster.home);
+        namespace.deletion_timestamp.is_none() && workspace.is_some_and(|id| of.is_none_or(|of| *of == id))
     });
-    let names = some_of(passed_over.map(ResourceExt::name_any).filter(|name| !served_by_another.contains(name)));
+    let names = some_of(
+        passed_over.filter_map(|namespace| namespace.name.as_ref()).filter(|name| !served_by_another.contains(*name)),
+    );
     if names.is_empty() {
         return Ok(Vec::new());
     }

@@ -26,13 +26,11 @@ pub(crate) struct PodRow {
 impl From<Pod> for PodRow {
     fn from(pod: Pod) -> Self {
         let container = pod.spec.as_ref().and_then(|spec| spec.containers.first());
-        let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
         Self {
             app: pod.labels().get("app").cloned(),
             args: ServerArgs::of_pod(pod.spec.as_ref()),
             is_kcps: container.is_some_and(|container| container.name == kcp::CONTAINER),
-            ready: pod.metadata.deletion_timestamp.is_none()
-                && conditions.any(|found| found.type_ == "Ready" && found.status == "True"),
+            ready: is_ready(&pod),
             problem: problem(&pod),
             retired: pod.annotations().get(labels::RETIRED).cloned().unwrap_or_default(),
         }
@@ -45,8 +43,14 @@ impl Row for PodRow {
     }
 }
 
+pub(crate) fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|found| found.type_ == "Ready" && found.status == "True")
+}
+
 /// The kubelet alternates between reasons for one fault. These texts do not, so the status does not churn.
-fn problem(pod: &Pod) -> Option<Problem> {
+pub(crate) fn problem(pod: &Pod) -> Option<Problem> {
     let status = pod
         .status
         .as_ref()

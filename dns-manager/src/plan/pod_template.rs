@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use daemon::network_policy::Port;
 use serde_json::{Value, json};
 
 use super::server_args;
@@ -58,6 +59,9 @@ fn container(name: &str, fleet: &Nameserver, spec: &WorkspaceDNSSpec) -> Value {
             "successThreshold": 1,
         })
     };
+    let [udp, tcp] = Port::dns(fleet.port);
+    let ports = [udp, tcp, Port { protocol: "TCP", name: "http", number: HTTP_PORT }]
+        .map(|Port { protocol, name, number }| json!({"name": name, "containerPort": number, "protocol": protocol}));
     let resources = fleet.pod.resources.as_ref().map_or_else(
         || json!({"requests": {"cpu": "5m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "64Mi"}}),
         |resources| json!(resources),
@@ -72,11 +76,7 @@ fn container(name: &str, fleet: &Nameserver, spec: &WorkspaceDNSSpec) -> Value {
             "name": "NAMESPACE",
             "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}},
         }],
-        "ports": [
-            {"name": "dns", "containerPort": fleet.port, "protocol": "UDP"},
-            {"name": "dns-tcp", "containerPort": fleet.port, "protocol": "TCP"},
-            {"name": "http", "containerPort": HTTP_PORT, "protocol": "TCP"},
-        ],
+        "ports": ports,
         "readinessProbe": probe("/readyz", 3),
         "livenessProbe": probe("/healthz", 20),
         "resources": resources,

@@ -94,7 +94,8 @@ async fn check_under(settings: &Settings, cluster: &Cluster, manager: Option<&Ma
             findings.extend(tenants.check());
             findings.extend(workspaces::check(cluster, tenants.resources.values()).await);
             findings.extend(checked_all("other namespaces", workspaces::misplaced(cluster).await));
-            findings.extend(checked_all("the selector", selection::check(cluster, &settings.rules, None).await));
+            let passed_over = selection::check(cluster, &settings.rules, &tenants.namespaces, None).await;
+            findings.extend(checked_all("the selector", passed_over));
             findings.extend(checked_all("pods and NetworkPolicies", pods::check(cluster, settings, &tenants).await));
         }
         Err(error) => findings.push(Finding::not_checked("the workspaces", &error)),

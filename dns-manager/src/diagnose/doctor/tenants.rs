@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::{ResourceExt, api::ListParams};
+use kube::{ResourceExt, api::ObjectMeta};
 
 use crate::{
     WorkspaceDNS,
@@ -14,6 +13,8 @@ use crate::{
 };
 
 pub(super) struct Tenants {
+    /// Every namespace of the host.
+    pub(super) namespaces: Vec<ObjectMeta>,
     /// By host namespace.
     pub(super) members: BTreeMap<String, Workspace>,
     /// Those of the sync-target namespace, by which policies select it.
@@ -31,14 +32,16 @@ impl Tenants {
             home_labels: [(labels::NAMESPACE_NAME.into(), cluster.home.clone())].into(),
             broken: Vec::new(),
             resources: cluster.workspaces().await?.into_iter().map(|found| (found.name_any(), found)).collect(),
+            namespaces: cluster.namespaces().await?,
         };
-        for namespace in cluster.all::<Namespace>().list_metadata(&ListParams::default()).await? {
-            match settings.rules.membership(&namespace.metadata, &cluster.home) {
-                Membership::Member(workspace, _) if namespace.metadata.deletion_timestamp.is_none() => {
-                    tenants.members.insert(namespace.name_any(), workspace);
+        for namespace in &tenants.namespaces {
+            let name = namespace.name.clone().unwrap_or_default();
+            match settings.rules.membership(namespace, &cluster.home) {
+                Membership::Member(workspace, _) if namespace.deletion_timestamp.is_none() => {
+                    tenants.members.insert(name, workspace);
                 }
                 Membership::Broken(_, reason) => tenants.broken.push(reason),
-                _ if namespace.name_any() == cluster.home => tenants.home_labels = namespace.labels().clone(),
+                _ if name == cluster.home => tenants.home_labels = namespace.labels.clone().unwrap_or_default(),
                 _ => {}
             }
         }

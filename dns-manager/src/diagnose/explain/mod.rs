@@ -125,7 +125,8 @@ async fn why_absent(cluster: &Cluster, id: &WorkspaceId) -> Finding {
 async fn passed_over(cluster: &Cluster, id: &WorkspaceId) -> Vec<Finding> {
     let manager = Manager::find(cluster).await.ok().flatten();
     let Some(Ok(settings)) = manager.as_ref().map(Manager::settings) else { return Vec::new() };
-    selection::check(cluster, &settings.rules, Some(id)).await.unwrap_or_default()
+    let Ok(namespaces) = cluster.namespaces().await else { return Vec::new() };
+    selection::check(cluster, &settings.rules, &namespaces, Some(id)).await.unwrap_or_default()
 }
 
 fn unknown_namespace(view: &View, from: &str) -> Option<Finding> {
