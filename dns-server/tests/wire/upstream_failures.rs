@@ -12,7 +12,10 @@ use crate::{server::*, upstream::*};
 #[test]
 fn a_silent_refusing_or_closed_upstream_is_failed_over() {
     let good = Upstream::answering("10.0.0.1", 30);
-    let closed = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // Connected to itself, it is a closed port to everyone else, and no other test can take it.
+    let held = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let closed = held.local_addr().unwrap();
+    held.connect(closed).unwrap();
     let (silent, refusing) = (Upstream::start(|_| vec![]), Upstream::start(|asked| vec![asked.code(Refused)]));
     for bad in [silent.address, refusing.address, closed] {
         let server = Server::launch(bad, &[&format!("--upstream={}", good.address)], |_| {});
