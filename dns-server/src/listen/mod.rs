@@ -14,8 +14,13 @@ use tokio::net::TcpListener;
 
 /// Binds UDP and TCP on one port. For port 0 the kernel picks one that is free for TCP, and may be taken for UDP.
 pub(crate) fn bind(address: SocketAddr) -> io::Result<(UdpSocket, TcpListener)> {
-    let retries = if address.port() == 0 { 16 } else { 0 };
-    (0..retries).fold(bind_once(address), |bound, _| bound.or_else(|_| bind_once(address)))
+    let mut retries = if address.port() == 0 { 16 } else { 0 };
+    loop {
+        match bind_once(address) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && retries > 0 => retries -= 1,
+            bound => return bound,
+        }
+    }
 }
 
 fn bind_once(address: SocketAddr) -> io::Result<(UdpSocket, TcpListener)> {
