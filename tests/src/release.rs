@@ -62,10 +62,17 @@ impl Release {
         self.await_managers();
     }
 
-    /// Waits until the manager's Deployment has rolled out.
+    /// Waits until the manager's Deployment has rolled out, and the API server can find its webhook, if it has one.
     #[track_caller]
     pub fn await_managers(&self) {
-        self.kubectl().ok("rollout status deployment/dns-manager --timeout=150s");
+        let kubectl = self.kubectl();
+        kubectl.ok("rollout status deployment/dns-manager --timeout=150s");
+        if kubectl.get("service dns-manager").is_null() {
+            return;
+        }
+        let replicas: usize = kubectl.ok("get deployment dns-manager -o jsonpath={.spec.replicas}").parse().unwrap();
+        let readiness = "get endpointslices -l kubernetes.io/service-name=dns-manager -o jsonpath={..conditions.ready}";
+        becomes(replicas, || kubectl.ok(readiness).matches("true").count());
     }
 
     /// Scales the managers to none, and waits until their pods are gone.
