@@ -41,8 +41,8 @@ pub(crate) struct Settings {
     /// How long a workspace's objects outlive its last namespace
     #[arg(long, env = "DELETION_GRACE", default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
     pub(crate) deletion_grace: Duration,
-    /// How long kube-proxy gets to follow a first ready endpoint, before the gate opens
-    #[arg(long, env = "GATE_DELAY", default_value = "500ms", value_name = "DURATION", value_parser = parse_duration)]
+    /// How long kube-proxy gets to follow a first ready endpoint, before the gate opens; keep it above its minSyncPeriod
+    #[arg(long, env = "GATE_DELAY", default_value = "1500ms", value_name = "DURATION", value_parser = parse_duration)]
     pub(crate) gate_delay: Duration,
     /// How many workspaces to reconcile at a time
     #[arg(long, env = "CONCURRENCY", default_value_t = 16, value_name = "COUNT")]

@@ -27,9 +27,7 @@ fn getting_started_runs_with_the_packaged_chart_and_every_named_metric_exists() 
     let script = blocks
         .replace("manifests/chart", chart.to_str().unwrap())
         .replace("--set image.repository=registry.example/workspace-dns --set image.tag=0.1.0", "");
-    // A script, unlike a reader, can reach the new address before kube-proxy routes it.
-    let patient = r#"dig() { for _ in $(seq 100); do command dig "$@" && return; sleep 0.1; done; return 1; }"#;
-    let output = run(["bash", "-eu"], &format!("PATH={}:$PATH\n{patient}\n{script}", setting("PROGRAMS"))).ok();
+    let output = run(["bash", "-eu"], &format!("PATH={}:$PATH\n{script}", setting("PROGRAMS"))).ok();
     assert!(output.lines().any(|line| line == address_of("team-a-shop", "web")), "{output}");
 
     // A family with labels shows once it has a member, so make a pod pass through one of the managers.
