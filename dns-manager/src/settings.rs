@@ -41,7 +41,7 @@ pub(crate) struct Settings {
     /// How long a workspace's objects outlive its last namespace
     #[arg(long, env = "DELETION_GRACE", default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
     pub(crate) deletion_grace: Duration,
-    /// How long kube-proxy gets to follow a first ready endpoint, before the gate opens; keep it above its minSyncPeriod
+    /// How long the gate waits for kube-proxy after a first ready endpoint; keep it above its minSyncPeriod
     #[arg(long, env = "GATE_DELAY", default_value = "1500ms", value_name = "DURATION", value_parser = parse_duration)]
     pub(crate) gate_delay: Duration,
     /// How many workspaces to reconcile at a time
