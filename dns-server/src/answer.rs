@@ -1,7 +1,7 @@
 //! Questions and answers in the workspace's terms, apart from any one packet.
 
 use dns_mapping::{WorkspaceName, Zone};
-use hickory_server::proto::{
+use hickory_proto::{
     op::ResponseCode,
     rr::{Name, RData, Record, RecordType, rdata::SOA},
 };

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use dns_mapping::{HostTarget, Hosts, Mapping, Settings, StubZones, View, Zone, find_host};
-use hickory_server::proto::rr::Name;
+use hickory_proto::rr::Name;
 
 /// Which servers a name is asked of.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,7 +7,7 @@ use std::{
 };
 
 use daemon::metrics::register;
-use hickory_server::proto::op::ResponseCode;
+use hickory_proto::op::ResponseCode;
 use prometheus_client::{
     metrics::{
         counter::Counter,

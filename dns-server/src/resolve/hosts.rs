@@ -1,7 +1,7 @@
 //! Answers for the names in `hosts`. They have addresses and nothing else, and no upstream is ever asked for them.
 
 use dns_mapping::{HostTarget, WorkspaceName, Zone};
-use hickory_server::proto::rr::{RData, Record};
+use hickory_proto::rr::{RData, Record};
 
 use super::translate::Step;
 use crate::answer::{Answer, LOCAL_TTL, Question, soa};

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use dns_mapping::{Local, Zone};
-use hickory_server::proto::{
+use hickory_proto::{
     op::ResponseCode,
     rr::{
         RData, Record, RecordType,

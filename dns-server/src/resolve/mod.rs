@@ -11,7 +11,7 @@ mod translate;
 use std::cell::Cell;
 
 use dns_mapping::{HostName, Lookup, Route, Via, View, WorkspaceName};
-use hickory_server::proto::{
+use hickory_proto::{
     op::{Message, ResponseCode},
     rr::{Name, RData, Record, RecordType},
 };

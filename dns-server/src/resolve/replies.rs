@@ -1,6 +1,6 @@
 //! What the upstreams have said towards one question's answer.
 
-use hickory_server::proto::{
+use hickory_proto::{
     op::{Message, ResponseCode},
     rr::Name,
     serialize::binary::BinDecodable,

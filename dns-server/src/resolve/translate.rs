@@ -1,7 +1,7 @@
 //! From an upstream's reply to the workspace's answer. Every record that leaves the server has passed through here.
 
 use dns_mapping::{HostName, Local, Lookup, Route, View, WorkspaceName};
-use hickory_server::proto::{
+use hickory_proto::{
     op::{Message, ResponseCode},
     rr::{Name, RData, Record, RecordType},
 };

@@ -13,7 +13,8 @@ use std::{
 };
 
 use dns_mapping::{Mapping, Settings, Unmapped, Zone};
-use hickory_server::{net::xfer::Protocol, proto::op::Message};
+use hickory_proto::op::Message;
+use hickory_server::net::xfer::Protocol;
 
 #[cfg(test)]
 pub(crate) use self::properties::{question, record};

@@ -1,6 +1,6 @@
 //! What holds for any packet and any upstream.
 
-use hickory_server::proto::{
+use hickory_proto::{
     op::{Edns, Message, OpCode, Query, ResponseCode},
     rr::{Name, RData, Record, RecordType, rdata},
 };

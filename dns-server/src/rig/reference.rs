@@ -1,6 +1,6 @@
 //! What a reply should be, built with hickory's types alone and none of our byte patching.
 
-use hickory_server::proto::{
+use hickory_proto::{
     op::{Edns, Message, Metadata, ResponseCode},
     rr::{Record, rdata::opt::EdnsOption},
 };

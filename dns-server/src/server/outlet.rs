@@ -6,13 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hickory_server::{
-    net::xfer::Protocol,
-    proto::{
-        op::{self, ResponseCode},
-        serialize::binary::BinDecodable,
-    },
+use hickory_proto::{
+    op::{self, ResponseCode},
+    serialize::binary::BinDecodable,
 };
+use hickory_server::net::xfer::Protocol;
 use nix::sys::socket::SockaddrStorage;
 use tokio::sync::oneshot;
 use tracing::info;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use hickory_server::proto::{
+use hickory_proto::{
     op::ResponseCode,
     rr::{RData, RecordType},
 };

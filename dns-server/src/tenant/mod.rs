@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hickory_server::proto::op::{Message, ResponseCode};
+use hickory_proto::op::{Message, ResponseCode};
 use tracing::warn;
 
 use self::{

@@ -9,7 +9,7 @@ use std::{
 };
 
 use daemon::nameserver::NameCounts;
-use hickory_server::proto::{op::ResponseCode, rr::Name, serialize::binary::BinDecodable};
+use hickory_proto::{op::ResponseCode, rr::Name, serialize::binary::BinDecodable};
 
 const PLACES_PER_BUCKET: usize = 8;
 /// This many queries for other names free the place of a name that was once frequent.

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use hickory_server::proto::{op::ResponseCode, rr::RecordType};
+use hickory_proto::{op::ResponseCode, rr::RecordType};
 
 use super::{
     Tenant,

@@ -1,7 +1,7 @@
 //! A tenant's lookups, step by step and on a given clock.
 
 use dns_mapping::{Settings, Unmapped, parse_stub_zone};
-use hickory_server::proto::{
+use hickory_proto::{
     op::{self, OpCode},
     rr::{
         Name,

@@ -16,7 +16,7 @@ use std::{
 
 use dns_mapping::{StubZones, Zone};
 use futures::future::join_all;
-use hickory_resolver::proto::{
+use hickory_proto::{
     op::ResponseCode,
     rr::{Name, RecordType},
     serialize::binary::BinDecodable,

@@ -142,7 +142,7 @@ impl Ports {
 
 #[cfg(test)]
 mod tests {
-    use hickory_server::proto::rr::{Name, RecordType};
+    use hickory_proto::rr::{Name, RecordType};
     use nix::sys::epoll::EpollCreateFlags;
     use prometheus_client::registry::Registry;
 

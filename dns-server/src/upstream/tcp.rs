@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use futures::StreamExt;
-use hickory_resolver::{
-    net::{DnsStreamHandle, runtime::TokioRuntimeProvider, tcp::TcpClientStream},
-    proto::op::SerialMessage,
-};
+use hickory_proto::op::SerialMessage;
+use hickory_resolver::net::{DnsStreamHandle, runtime::TokioRuntimeProvider, tcp::TcpClientStream};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::group::Server;

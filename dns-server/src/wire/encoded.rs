@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hickory_server::proto::{
+use hickory_proto::{
     ProtoError,
     op::ResponseCode,
     rr::{Name, Record},

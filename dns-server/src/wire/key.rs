@@ -3,7 +3,7 @@
 use std::{borrow::Borrow, sync::Arc};
 
 use dns_mapping::WorkspaceName;
-use hickory_server::proto::{op::Query, rr::RecordType, serialize::binary::BinDecodable};
+use hickory_proto::{op::Query, rr::RecordType, serialize::binary::BinDecodable};
 
 use crate::answer::{Dnssec, Question};
 

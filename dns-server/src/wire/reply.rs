@@ -1,6 +1,6 @@
 //! Fits an encoded answer to one query by patching its bytes. A property test holds the result to hickory's encoding.
 
-use hickory_server::proto::op::ResponseCode;
+use hickory_proto::op::ResponseCode;
 
 use super::{Encoded, HEADER, Query, opt, record, truncate};
 use crate::answer::Trouble;

@@ -1,6 +1,6 @@
 //! Our query to an upstream, and the check that a packet replies to it.
 
-use hickory_server::proto::{
+use hickory_proto::{
     op::{Message, ResponseCode},
     rr::{Name, RecordType},
     serialize::binary::BinDecodable,

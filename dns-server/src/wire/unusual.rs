@@ -2,16 +2,12 @@
 
 use std::net::SocketAddr;
 
-use hickory_server::{
-    net::xfer::Protocol,
-    proto::{
-        op::{self, Edns, Header, Message, MessageType, Metadata, OpCode, ResponseCode},
-        rr::{DNSClass, RecordType},
-        serialize::binary::{BinDecodable, BinDecoder, BinEncoder},
-    },
-    server::Request,
-    zone_handler::MessageResponseBuilder,
+use hickory_proto::{
+    op::{self, Edns, Header, Message, MessageType, Metadata, OpCode, ResponseCode},
+    rr::{DNSClass, RecordType},
+    serialize::binary::{BinDecodable, BinDecoder, BinEncoder},
 };
+use hickory_server::{net::xfer::Protocol, server::Request, zone_handler::MessageResponseBuilder};
 
 use super::{ADVERTISED_PAYLOAD, HEADER, Query};
 use crate::answer::Dnssec;

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use hickory_server::proto::{op::ResponseCode::*, rr::RecordType::*};
+use hickory_proto::{op::ResponseCode::*, rr::RecordType::*};
 
 use crate::{server::*, upstream::*};
 
@@ -74,7 +74,7 @@ fn truncation_is_decided_after_rewriting_and_keeps_every_record_that_fits() {
     let server = Server::start(&upstream, &[]);
     for name in [WEB, "WEB.shop.svc.cluster.LOCAL."] {
         let mut query = query(name, A);
-        let sizes = |reply: hickory_server::proto::op::Message| (reply.truncation, reply.answers.len());
+        let sizes = |reply: hickory_proto::op::Message| (reply.truncation, reply.answers.len());
         assert_eq!(sizes(server.udp(&query)), (true, (1232 - 44 - 11) / 16));
         query.edns = None;
         assert_eq!(sizes(server.udp(&query)), (true, (512 - 44) / 16));
@@ -114,7 +114,7 @@ fn a_bare_port_serves_both_ip_families() {
 fn the_query_log_keeps_a_tenants_bytes_as_text() {
     let server = Server::start(&Upstream::answering("10.0.0.1", 30), &["--log-queries"]);
     let mut query = query(WEB, A);
-    query.queries[0].name = hickory_server::proto::rr::Name::from_labels([b"a\n\"b".as_slice()]).unwrap();
+    query.queries[0].name = hickory_proto::rr::Name::from_labels([b"a\n\"b".as_slice()]).unwrap();
     (0..2).for_each(|_| drop(server.udp(&query)));
     eventually("both lines", || server.log().matches(r#""message":"query""#).count() == 2);
     assert!(server.log().lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));

@@ -1,6 +1,6 @@
 //! Packets that are not ordinary queries.
 
-use hickory_server::proto::{
+use hickory_proto::{
     op::{Message, MessageType, OpCode, ResponseCode::*},
     rr::{DNSClass, RecordType::*},
 };

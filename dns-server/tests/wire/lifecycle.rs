@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use hickory_server::proto::rr::RecordType::A;
+use hickory_proto::rr::RecordType::A;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use hickory_server::proto::{
+use hickory_proto::{
     op::{Message, ResponseCode::*},
     rr::RecordType::A,
 };

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hickory_server::proto::{
+use hickory_proto::{
     op::{Edns, Message, Query},
     rr::{
         Name, Record, RecordType,

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use hickory_server::proto::{
+use hickory_proto::{
     op::{Message, ResponseCode},
     rr::{Name, RData, Record, RecordType},
 };

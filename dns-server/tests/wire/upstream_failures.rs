@@ -5,7 +5,7 @@ use std::{
     net::{SocketAddr, UdpSocket},
 };
 
-use hickory_server::proto::{
+use hickory_proto::{
     op::ResponseCode::*,
     rr::{Name, RecordType::*},
 };

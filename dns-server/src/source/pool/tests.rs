@@ -4,7 +4,7 @@ use std::{net::UdpSocket, sync::Arc, thread};
 
 use clap::Parser;
 use daemon::http::Observed;
-use hickory_server::proto::{
+use hickory_proto::{
     op::{Message, Query},
     rr::{Name, RecordType},
 };
