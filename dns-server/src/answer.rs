@@ -81,17 +81,6 @@ impl Answer {
     pub(crate) fn records(&self) -> impl Iterator<Item = &Record> {
         self.answers.iter().chain(&self.authorities).chain(&self.additionals)
     }
-
-    /// Whether the answers are addresses of `name` and nothing else, so that their order is free.
-    pub(crate) fn is_address_set(&self, name: &Name) -> bool {
-        let kind = self.answers.first().map(Record::record_type).filter(|kind| kind.is_ip_addr());
-        let is_address = |record: &Record| {
-            matches!(record.data, RData::A(_) | RData::AAAA(_))
-                && Some(record.record_type()) == kind
-                && record.name == *name
-        };
-        self.answers.len() > 1 && self.answers.iter().all(is_address)
-    }
 }
 
 pub(crate) fn is_failure(code: ResponseCode) -> bool {

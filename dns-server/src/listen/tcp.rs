@@ -97,7 +97,7 @@ fn frame(outgoing: Outgoing) -> Vec<u8> {
         Outgoing::Refusal(wire) => wire,
         Outgoing::Answer(query, reply) => {
             let mut wire = Vec::new();
-            reply.write(&query, u16::MAX, &mut wire);
+            reply.write(&query, u16::MAX, rand::random(), &mut wire);
             wire
         }
     };

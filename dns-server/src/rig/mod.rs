@@ -36,7 +36,8 @@ pub(crate) struct Sent {
 impl Outlet<()> for Sent {
     fn reply(&mut self, (): (), query: &Query<'_>, reply: &Reply, outcome: Outcome) {
         let mut wire = Vec::new();
-        reply.write(query, udp_limit(query.payload), &mut wire);
+        // With the ID as the rotation, a test can tell which order is due.
+        reply.write(query, udp_limit(query.payload), u16::from_be_bytes(query.id), &mut wire);
         self.replies.push_back((wire, outcome));
     }
 

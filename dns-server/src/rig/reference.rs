@@ -2,7 +2,7 @@
 
 use hickory_proto::{
     op::{Edns, Message, Metadata, ResponseCode},
-    rr::{Record, rdata::opt::EdnsOption},
+    rr::{RData, Record, rdata::opt::EdnsOption},
 };
 
 use crate::answer::{Answer, Trouble};
@@ -33,9 +33,8 @@ pub(super) fn check(wire: &[u8], packet: &[u8], answer: Option<Answer>, age: u32
 }
 
 fn reply(query: &Message, mut answer: Answer, age: u32) -> Message {
-    if answer.is_address_set(&query.queries[0].name) {
-        let count = answer.answers.len();
-        answer.answers.rotate_left(usize::from(query.id) % count);
+    for section in [&mut answer.answers, &mut answer.authorities, &mut answer.additionals] {
+        *section = rotated(section, query.id);
     }
     let mut reply = Message::response(query.id, query.op_code);
     reply.metadata = Metadata::response_from_request(&query.metadata);
@@ -49,6 +48,23 @@ fn reply(query: &Message, mut answer: Answer, age: u32) -> Message {
     let records = reply.answers.iter_mut().chain(&mut reply.authorities).chain(&mut reply.additionals);
     records.for_each(|record| record.ttl -= age);
     reply
+}
+
+/// The records, with each address replaced by the one that comes `rotation` places later in its set.
+fn rotated(records: &[Record], rotation: u16) -> Vec<Record> {
+    let is_address = |record: &Record| matches!(record.data, RData::A(_) | RData::AAAA(_));
+    let mut rotated = records.to_vec();
+    for (position, record) in rotated.iter_mut().enumerate().filter(|(_, record)| is_address(record)) {
+        let is_in_set = |other: &&Record| {
+            is_address(other) && other.name == record.name && other.record_type() == record.record_type()
+        };
+        let set = Vec::from_iter(records.iter().filter(is_in_set));
+        let rank = records[..position].iter().filter(is_in_set).count();
+        let later = set[(rank + usize::from(rotation)) % set.len()];
+        record.ttl = later.ttl;
+        record.data = later.data.clone();
+    }
+    rotated
 }
 
 fn opt(asked: &Edns, trouble: Option<Trouble>, code: ResponseCode) -> Edns {

@@ -131,7 +131,8 @@ impl tenant::Outlet<Client> for Outlet<'_> {
         self.log(&client, &query.question, reply.code(), outcome);
         match client {
             Client::Udp(address) => {
-                reply.write(query, udp_limit(query.payload), self.shared.outbox.push(&self.own.socket, address));
+                let wire = self.shared.outbox.push(&self.own.socket, address);
+                reply.write(query, udp_limit(query.payload), rand::random(), wire);
             }
             Client::Tcp(_, sender) => _ = sender.send(Outgoing::Answer(query.clone().into_owned(), reply.clone())),
         }

@@ -119,7 +119,7 @@ struct Bytes;
 
 impl Weighter<Key, Entry> for Bytes {
     fn weight(&self, key: &Key, entry: &Entry) -> u64 {
-        (key.bytes().len() + entry.encoded.len() + entry.replies.bytes() + OVERHEAD) as u64
+        (key.bytes().len() + entry.encoded.bytes() + entry.replies.bytes() + OVERHEAD) as u64
     }
 }
 

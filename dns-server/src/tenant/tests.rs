@@ -244,6 +244,18 @@ fn a_name_in_hosts_gets_its_services_addresses_or_none_and_never_the_real_ones()
 }
 
 #[test]
+fn the_addresses_of_a_name_in_hosts_rotate_behind_an_alias() {
+    let mut trial = Trial::new();
+    trial.hosts(r#"{"pay.example": ["192.0.2.1", "192.0.2.2"]}"#);
+    trial.ask(WEB, A).upstream("web.h1.svc.host. A", Some(&["@ 30 CNAME pay.example."])).replies();
+    let orders = std::collections::BTreeSet::from_iter((0..64).flat_map(|_| trial.ask(WEB, A).replies()));
+    assert_eq!(
+        Vec::from_iter(orders),
+        ["cached: 30 pay.example., 5 192.0.2.1, 5 192.0.2.2", "cached: 30 pay.example., 5 192.0.2.2, 5 192.0.2.1"]
+    );
+}
+
+#[test]
 fn an_alias_that_the_host_has_chased_follows_hosts_and_a_loop_through_them_ends() {
     let chased = ["@ 30 CNAME pay.example.", "pay.example. 30 A 203.0.113.1"];
     for (target, expected) in

@@ -9,7 +9,10 @@ use hickory_proto::{
     serialize::binary::{BinEncodable, BinEncoder},
 };
 
-use super::{HEADER, Key, TRUNCATED};
+use super::{
+    HEADER, Key, TRUNCATED,
+    address_sets::{AddressSets, Placed},
+};
 use crate::answer::{Answer, Question};
 
 /// A compression pointer to the question's name.
@@ -19,8 +22,7 @@ const QUESTION_NAME: u16 = 0xc000 | HEADER as u16;
 pub(crate) struct Encoded {
     /// The whole reply, with no ID, no RD bit and no OPT record.
     pub(super) wire: Arc<[u8]>,
-    /// If so, the answers are all one size, and their order is free.
-    pub(super) is_address_set: bool,
+    pub(super) address_sets: AddressSets,
 }
 
 impl Encoded {
@@ -28,7 +30,7 @@ impl Encoded {
     pub(crate) fn bare(key: &Key, code: ResponseCode) -> Self {
         let (question, dnssec) = key.parts();
         let header = header(&Answer::bare(code), dnssec.checking_disabled);
-        Self { wire: [&header, question].concat().into(), is_address_set: false }
+        Self { wire: [&header, question].concat().into(), address_sets: AddressSets::default() }
     }
 
     /// Fails for an upstream's record that hickory can read but not write.
@@ -41,11 +43,17 @@ impl Encoded {
         encoder.emit_u16(question.kind.into())?;
         encoder.emit_u16(1)?;
 
-        let (mut counts, mut end) = ([0_u16; 3], encoder.offset());
+        let mut counts = [0_u16; 3];
+        let mut end = encoder.offset();
+        let mut addresses = Vec::new();
         let sections = [&answer.answers, &answer.authorities, &answer.additionals].into_iter().enumerate();
         for (section, record) in sections.flat_map(|(n, records)| records.iter().map(move |record| (n, record))) {
             match emit(record, &question.name, &mut encoder) {
-                Ok(()) => (counts[section], end) = (counts[section] + 1, encoder.offset()),
+                Ok(()) => {
+                    counts[section] += 1;
+                    end = encoder.offset();
+                    addresses.extend(Placed::new(record, section, end));
+                }
                 Err(ProtoError::MaxBufferSizeExceeded(_)) => {
                     header[2] |= TRUNCATED;
                     break;
@@ -55,11 +63,16 @@ impl Encoded {
         }
         header[6..].copy_from_slice(counts.map(u16::to_be_bytes).as_flattened());
         wire[..HEADER].copy_from_slice(&header);
-        Ok(Self { wire: wire[..end].into(), is_address_set: answer.is_address_set(&question.name) })
+        Ok(Self { wire: wire[..end].into(), address_sets: AddressSets::among(&addresses) })
     }
 
     pub(crate) fn len(&self) -> usize {
         self.wire.len()
+    }
+
+    /// The memory that the answer takes.
+    pub(crate) fn bytes(&self) -> usize {
+        self.wire.len() + self.address_sets.bytes()
     }
 
     pub(crate) fn code(&self) -> ResponseCode {

@@ -1,6 +1,7 @@
 //! Encoded messages (RFC 1035, section 4.1). hickory decodes and encodes records; the everyday query and what differs
 //! between two replies to one question are read and written in place.
 
+mod address_sets;
 mod encoded;
 mod key;
 mod query;

@@ -24,14 +24,17 @@ impl Reply {
     }
 
     /// Replaces `wire` with the reply to `query`, which must ask the answer's question.
-    pub(crate) fn write(&self, query: &Query<'_>, limit: u16, wire: &mut Vec<u8>) {
+    ///
+    /// `rotation` picks the address that comes first in each set. The query's ID cannot, as it may never vary.
+    pub(crate) fn write(&self, query: &Query<'_>, limit: u16, rotation: u16, wire: &mut Vec<u8>) {
         wire.clear();
         wire.extend_from_slice(&self.encoded.wire);
-        let patched = self.patch(query, limit, wire);
+        let patched = self.patch(query, limit, rotation, wire);
         debug_assert!(patched.is_some(), "our own encoding is malformed");
     }
 
-    fn patch(&self, query: &Query<'_>, limit: u16, wire: &mut Vec<u8>) -> Option<()> {
+    fn patch(&self, query: &Query<'_>, limit: u16, rotation: u16, wire: &mut Vec<u8>) -> Option<()> {
+        self.encoded.address_sets.rotate(&self.encoded.wire, wire, rotation)?;
         let records = HEADER + query.question.len();
         // The records under that name point at it, and so take the client's spelling too.
         wire.get_mut(HEADER..records)?.copy_from_slice(&query.question);
@@ -39,9 +42,6 @@ impl Reply {
             Some(Trouble::Stale) => change_ttls(wire, records, |ttl| ttl.min(STALE_TTL))?,
             _ if self.age > 0 => change_ttls(wire, records, |ttl| ttl.saturating_sub(self.age))?,
             _ => {}
-        }
-        if self.encoded.is_address_set {
-            rotate(wire, records, u16::from_be_bytes(query.id))?;
         }
         let header = wire.first_chunk_mut::<HEADER>()?;
         [header[0], header[1]] = query.id;
@@ -69,13 +69,5 @@ fn change_ttls(wire: &mut [u8], mut at: usize, change: impl Fn(u32) -> u32) -> O
         *ttl = change(u32::from_be_bytes(*ttl)).to_be_bytes();
         at = end;
     }
-    Some(())
-}
-
-/// Clients take the first address, so vary it as CoreDNS's loadbalance plugin does. The ID is random enough.
-fn rotate(wire: &mut [u8], at: usize, id: u16) -> Option<()> {
-    let count = usize::from(u16::from_be_bytes(*wire.get(6..)?.first_chunk()?));
-    let size = record(wire, at)?.1 - at;
-    wire.get_mut(at..at + count * size)?.rotate_left(usize::from(id).checked_rem(count)? * size);
     Some(())
 }

@@ -6,6 +6,7 @@ mod bad_packets;
 mod lifecycle;
 mod mapping_files;
 mod overload;
+mod rotation;
 mod server;
 mod upstream;
 mod upstream_failures;
