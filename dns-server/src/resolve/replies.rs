@@ -21,7 +21,7 @@ impl Replies {
 
     /// Notes that `request` would get this code and no records, without its being sent.
     pub(crate) fn add_empty(&mut self, request: &Request, code: ResponseCode) {
-        self.push(request.empty_reply(code.low()));
+        self.push(request.empty_reply(code));
     }
 
     fn push(&mut self, wire: Box<[u8]>) {

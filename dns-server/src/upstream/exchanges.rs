@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     io,
+    net::SocketAddr,
     sync::Arc,
     time::Instant,
 };
@@ -21,7 +22,7 @@ use crate::{
     answer::is_failure,
     datagrams::{Datagram, Inbox},
     mailbox,
-    wire::{self, Received, Request},
+    wire::{self, Dialect, Received, Request},
 };
 
 struct Exchange<Owner> {
@@ -35,6 +36,15 @@ struct Exchange<Owner> {
     tasks: Vec<AbortHandle>,
     /// A reply such as SERVFAIL, which counts only if no server does better.
     failure: Option<Box<[u8]>>,
+    /// The servers that have turned EDNS down. The next exchange offers it again, so that one name which a server
+    /// fails on cannot cost the other names their DNSSEC records and large replies.
+    without_edns: Vec<SocketAddr>,
+}
+
+impl<Owner> Exchange<Owner> {
+    fn dialect_for(&self, server: &Server) -> Dialect {
+        if self.without_edns.contains(&server.address) { Dialect::WithoutEdns } else { Dialect::Edns }
+    }
 }
 
 type TcpOutcome = (Attempt, Arc<Server>, Option<TcpReply>);
@@ -101,7 +111,17 @@ impl<Owner> Exchanges<Owner> {
         self.last_id += 1;
         self.open.insert(
             self.last_id,
-            Exchange { owner, group, request, deadline, failover, attempts, tasks, failure: None },
+            Exchange {
+                owner,
+                group,
+                request,
+                deadline,
+                failover,
+                attempts,
+                tasks,
+                failure: None,
+                without_edns: Vec::new(),
+            },
         );
         self.next_turn(self.last_id, now);
     }
@@ -131,7 +151,8 @@ impl<Owner> Exchanges<Owner> {
         let server = port.server.clone();
         self.ports.forget(&attempt);
         if datagram.is_cut || wire::is_truncated(datagram.bytes) {
-            let (request, outcomes) = (exchange.request.with_id(rand::random()), self.tcp_outcomes.0.clone());
+            let request = exchange.request.packet(rand::random(), attempt.dialect);
+            let outcomes = self.tcp_outcomes.0.clone();
             let task = async move { outcomes.send((attempt, server.clone(), tcp::attempt(server, request).await)) };
             exchange.tasks.push(self.runtime.spawn(task).abort_handle());
         } else {
@@ -149,16 +170,31 @@ impl<Owner> Exchanges<Owner> {
         }
     }
 
-    fn take_reply(&mut self, attempt: &Attempt, server: &Server, packet: &[u8], now: Instant) {
+    fn take_reply(&mut self, attempt: &Attempt, server: &Arc<Server>, packet: &[u8], now: Instant) {
         let Some(exchange) = self.open.get_mut(&attempt.exchange) else { return };
         let Some(received) = exchange.request.decode_reply(packet) else { return self.fail(attempt, now) };
         server.seconds.observe(now.duration_since(attempt.sent).as_secs_f64());
         self.monitor.note(server, Ok(()));
-        if is_failure(received.message.response_code) {
+        if attempt.dialect == Dialect::Edns && received.may_reject_edns() {
+            self.retry_without_edns(attempt, server, now);
+        } else if is_failure(received.message.response_code) {
             exchange.failure = Some(received.wire);
             self.fail(attempt, now);
         } else {
             self.finish(attempt.exchange, Some(received));
+        }
+    }
+
+    /// Asks the same server again (RFC 6891, section 6.2.2). The new attempt takes the place of the rejected one.
+    fn retry_without_edns(&mut self, rejected: &Attempt, server: &Arc<Server>, now: Instant) {
+        let Some(exchange) = self.open.get_mut(&rejected.exchange) else { return };
+        exchange.without_edns.push(server.address);
+        match self.ports.queue(server, &exchange.request, Dialect::WithoutEdns, rejected.exchange, now) {
+            Ok(attempt) => {
+                exchange.attempts.retain(|other| other != rejected);
+                exchange.attempts.push(attempt);
+            }
+            Err(_) => self.fail(rejected, now),
         }
     }
 
@@ -173,7 +209,7 @@ impl<Owner> Exchanges<Owner> {
     fn next_turn(&mut self, id: u64, now: Instant) {
         let Some(exchange) = self.open.get_mut(&id) else { return };
         while let Some(server) = exchange.failover.next(!exchange.attempts.is_empty(), now) {
-            match self.ports.queue(&server, &exchange.request, id, now) {
+            match self.ports.queue(&server, &exchange.request, exchange.dialect_for(&server), id, now) {
                 Ok(attempt) => return exchange.attempts.push(attempt),
                 Err(_) => self.monitor.suspect(&exchange.group, &exchange.request),
             }

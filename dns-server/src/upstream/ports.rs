@@ -17,7 +17,7 @@ use socket2::{Domain, Socket, Type};
 use super::group::Server;
 use crate::{
     datagrams::{BATCH, Sender},
-    wire::Request,
+    wire::{Dialect, Request},
 };
 
 /// Few enough that a port is gone before anyone could find it by probing.
@@ -34,6 +34,7 @@ pub(super) struct Attempt {
     pub(super) port: PortId,
     pub(super) id: [u8; 2],
     pub(super) exchange: u64,
+    pub(super) dialect: Dialect,
     pub(super) sent: Instant,
 }
 
@@ -73,6 +74,7 @@ impl Ports {
         &mut self,
         server: &Arc<Server>,
         request: &Request,
+        dialect: Dialect,
         exchange: u64,
         now: Instant,
     ) -> io::Result<Attempt> {
@@ -85,10 +87,10 @@ impl Ports {
         let port = self.open.get_mut(&port_id).ok_or(io::ErrorKind::NotFound)?;
         let is_free = |id: &[u8; 2]| port.attempts.iter().all(|attempt| attempt.id != *id);
         let id = std::iter::repeat_with(rand::random).find(is_free).unwrap_or_default();
-        let attempt = Attempt { port: port_id, id, exchange, sent: now };
+        let attempt = Attempt { port: port_id, id, exchange, dialect, sent: now };
         port.uses += 1;
         port.attempts.push(attempt);
-        port.unsent.push(request.with_id(id));
+        port.unsent.push(request.packet(id, dialect));
         if port.unsent.len() == 1 {
             self.touched.push(port_id);
         }
@@ -156,7 +158,7 @@ mod tests {
         let group = Group::new(&Default::default(), &[silent.local_addr().unwrap()], true, &metrics);
         let (request, now) = (Request::new(&Name::root(), RecordType::A, Default::default()), Instant::now());
         let mut ports = Ports::new(Epoll::new(EpollCreateFlags::empty()).unwrap().into(), 0);
-        let queue = |ports: &mut Ports, now| ports.queue(&group.servers[0], &request, 0, now).unwrap();
+        let queue = |ports: &mut Ports, now| ports.queue(&group.servers[0], &request, Dialect::Edns, 0, now).unwrap();
 
         let lone = queue(&mut ports, now);
         ports.forget(&lone);

@@ -14,7 +14,7 @@ pub(crate) use self::{
     key::{Key, KeyBuffer, KeyEnding},
     query::Query,
     reply::Reply,
-    request::{Received, Request, is_truncated},
+    request::{Dialect, Received, Request, is_truncated},
     unusual::Packet,
 };
 

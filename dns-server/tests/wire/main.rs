@@ -10,3 +10,4 @@ mod rotation;
 mod server;
 mod upstream;
 mod upstream_failures;
+mod without_edns;

@@ -99,7 +99,11 @@ impl Upstream {
     }
 
     pub(crate) fn send(&self, reply: &Message, to: SocketAddr) {
-        self.socket.send_to(&reply.to_vec().unwrap(), to).unwrap();
+        self.send_bytes(&reply.to_vec().unwrap(), to);
+    }
+
+    pub(crate) fn send_bytes(&self, packet: &[u8], to: SocketAddr) {
+        self.socket.send_to(packet, to).unwrap();
     }
 
     /// What it was asked, the server's probes aside.
