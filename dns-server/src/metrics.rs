@@ -7,6 +7,7 @@ use std::{
 };
 
 use daemon::metrics::register;
+use dns_mapping::Zone;
 use hickory_proto::op::ResponseCode;
 use prometheus_client::{
     metrics::{
@@ -49,7 +50,26 @@ pub(crate) fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &s
     register(registry, name, help, M::default())
 }
 
-type ByUpstream<M> = Family<[(&'static str, String); 1], M>;
+/// Names the series of one server in one role.
+#[derive(Clone, PartialEq)]
+pub(crate) struct UpstreamLabels {
+    pub(crate) address: SocketAddr,
+    /// `None` for the host's DNS.
+    pub(crate) stub_zone: Option<Zone>,
+    /// Whose stub zone it is. `None` outside a pool.
+    pub(crate) workspace: Option<String>,
+}
+
+impl UpstreamLabels {
+    fn pairs(&self) -> Labels {
+        let mut pairs = vec![("upstream", self.address.to_string().into())];
+        pairs.extend(self.stub_zone.as_ref().map(|zone| ("stub_zone", zone.to_string().into())));
+        pairs.extend(self.workspace.as_ref().map(|id| ("workspace", id.to_string().into())));
+        pairs
+    }
+}
+
+type ByUpstream<M> = Family<Labels, M>;
 
 pub(crate) struct UpstreamMetrics {
     seconds: ByUpstream<Histogram>,
@@ -79,20 +99,20 @@ impl UpstreamMetrics {
     }
 
     /// An upstream's health and latency.
-    pub(crate) fn of(&self, upstream: SocketAddr) -> (Gauge, Histogram) {
-        let labels = [("upstream", upstream.to_string())];
+    pub(crate) fn of(&self, upstream: &UpstreamLabels) -> (Gauge, Histogram) {
+        let labels = upstream.pairs();
         (self.healthy.get_or_create_owned(&labels), self.seconds.get_or_create_owned(&labels))
     }
 
-    pub(crate) fn forget(&self, upstream: SocketAddr) {
-        let labels = [("upstream", upstream.to_string())];
+    pub(crate) fn forget(&self, upstream: &UpstreamLabels) {
+        let labels = upstream.pairs();
         self.healthy.remove(&labels);
         self.seconds.remove(&labels);
     }
 }
 
-/// In a pool, the first is the workspace.
 type Labels = Vec<(&'static str, Cow<'static, str>)>;
+/// In a pool, the first label is the workspace.
 type ByTenant<M> = Family<Labels, M>;
 
 const RESULTS: [&str; 2] = ["ok", "failed"];

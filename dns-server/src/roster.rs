@@ -106,7 +106,7 @@ impl Roster {
         let served = Served {
             tenant: Tenant::new(config.clone(), self.limits, TenantMetrics::new(series.clone())),
             socket,
-            groups: self.monitor.groups(id, &config.stub_zones),
+            groups: self.monitor.groups(id, workspace, &config.stub_zones),
             query_log: self.log_queries.then(|| QueryLog::new(workspace)),
         };
         self.server.add(id, served).await.inspect_err(|_| self.forget(id, &series))?;
@@ -127,7 +127,7 @@ impl Roster {
     }
 
     fn forget(&self, id: TenantId, series: &Series) {
-        self.monitor.set_stub_zones(id, &StubZones::new());
+        self.monitor.set_stub_zones(id, None, &StubZones::new());
         series.forget();
     }
 
@@ -137,8 +137,8 @@ impl Roster {
         if old == config {
             return false;
         }
-        let stubs =
-            (old.stub_zones != config.stub_zones).then(|| self.monitor.set_stub_zones(tenant.id, &config.stub_zones));
+        let stubs = (old.stub_zones != config.stub_zones)
+            .then(|| self.monitor.set_stub_zones(tenant.id, tenant.workspace.as_deref(), &config.stub_zones));
         self.server.configure(tenant.id, config.clone(), stubs).await;
         tenant.metrics.mapping_entries.set(config.view.mapping.entries().len() as i64);
         tenant.config.store(config);

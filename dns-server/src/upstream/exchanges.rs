@@ -174,7 +174,7 @@ impl<Owner> Exchanges<Owner> {
         let Some(exchange) = self.open.get_mut(&attempt.exchange) else { return };
         let Some(received) = exchange.request.decode_reply(packet) else { return self.fail(attempt, now) };
         server.seconds.observe(now.duration_since(attempt.sent).as_secs_f64());
-        self.monitor.note(server, Ok(()));
+        self.monitor.note(&exchange.group, server, Ok(()));
         if attempt.dialect == Dialect::Edns && received.may_reject_edns() {
             self.retry_without_edns(attempt, server, now);
         } else if is_failure(received.message.response_code) {

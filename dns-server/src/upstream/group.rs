@@ -6,7 +6,7 @@ use dns_mapping::Zone;
 use prometheus_client::metrics::{gauge::Gauge, histogram::Histogram};
 use tokio::sync::Semaphore;
 
-use crate::metrics::UpstreamMetrics;
+use crate::metrics::{UpstreamLabels, UpstreamMetrics};
 
 /// With one server for one destination. Each may bring 64 KiB.
 const MOST_TCP_EXCHANGES: usize = 8;
@@ -21,10 +21,31 @@ pub(crate) struct Groups {
     pub(crate) stubs: StubGroups,
 }
 
+/// What a group's servers are asked for. Health is kept for each role, since a server can fail in one alone.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    /// The host's DNS, which all tenants have in common.
+    Host,
+    /// One stub zone of one tenant.
+    Stub { tenant: usize, zone: Zone, workspace: Option<String> },
+}
+
+impl Role {
+    fn labels(&self, address: SocketAddr) -> UpstreamLabels {
+        match self {
+            Self::Host => UpstreamLabels { address, stub_zone: None, workspace: None },
+            Self::Stub { zone, workspace, .. } => {
+                UpstreamLabels { address, stub_zone: Some(zone.clone()), workspace: workspace.clone() }
+            }
+        }
+    }
+}
+
+/// One address in one group.
 pub(super) struct Server {
     pub(super) address: SocketAddr,
-    pub(super) is_hosts: bool,
-    /// 1 or 0. It starts at 1, and only a failed probe clears it. Groups with the same address share it.
+    pub(super) labels: UpstreamLabels,
+    /// 1 or 0. It starts at 1, and only a failed probe clears it. Servers with the same labels share it.
     pub(super) healthy: Gauge,
     pub(super) seconds: Histogram,
     pub(super) tcp_turns: Arc<Semaphore>,
@@ -37,18 +58,23 @@ impl Server {
 }
 
 pub(crate) struct Group {
-    /// Where probes ask.
-    pub(super) zone: Zone,
+    pub(super) role: Role,
     pub(super) servers: Vec<Arc<Server>>,
 }
 
 impl Group {
-    pub(super) fn new(zone: &Zone, addresses: &[SocketAddr], is_hosts: bool, metrics: &UpstreamMetrics) -> Arc<Self> {
-        let server = |address: &SocketAddr| {
-            let (healthy, seconds) = metrics.of(*address);
+    pub(super) fn new(role: Role, addresses: &[SocketAddr], metrics: &UpstreamMetrics) -> Arc<Self> {
+        let server = |&address: &SocketAddr| {
+            let labels = role.labels(address);
+            let (healthy, seconds) = metrics.of(&labels);
             let tcp_turns = Semaphore::new(MOST_TCP_EXCHANGES).into();
-            Arc::new(Server { address: *address, is_hosts, healthy, seconds, tcp_turns })
+            Arc::new(Server { address, labels, healthy, seconds, tcp_turns })
         };
-        Arc::new(Self { zone: zone.clone(), servers: addresses.iter().map(server).collect() })
+        let servers = addresses.iter().map(server).collect();
+        Arc::new(Self { role, servers })
+    }
+
+    pub(super) fn is_healthy(&self) -> bool {
+        self.servers.iter().all(|server| server.is_healthy())
     }
 }

@@ -5,6 +5,7 @@ mod failover;
 mod group;
 mod monitor;
 mod ports;
+mod probe;
 mod tcp;
 
 pub(crate) use self::{

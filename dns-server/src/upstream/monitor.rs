@@ -1,11 +1,9 @@
-//! Knows every group, and probes it: at start, and after a query meets trouble. While all is well it does nothing.
-//!
-//! A probe's name starts with a label that only this process knows, so one that arrives here has gone round a loop.
+//! Knows every group, and probes one when it is new, after one of its queries meets trouble, and while a server of it
+//! is dead. While all is well it does nothing.
 
 use std::{
     collections::BTreeMap,
     convert::Infallible,
-    io,
     net::SocketAddr,
     sync::{
         Arc,
@@ -16,40 +14,34 @@ use std::{
 
 use dns_mapping::{StubZones, Zone};
 use futures::future::join_all;
-use hickory_proto::{
-    op::ResponseCode,
-    rr::{Name, RecordType},
-    serialize::binary::BinDecodable,
-};
+use hickory_proto::{rr::Name, serialize::binary::BinDecodable};
 use parking_lot::Mutex;
-use socket2::{Domain, Socket, Type};
-use tokio::{
-    net::UdpSocket,
-    sync::Notify,
-    time::{sleep, timeout},
-};
-use tracing::{error, info, warn};
+use tokio::{sync::Notify, time::sleep};
+use tracing::{error, field::display, info, warn};
 
-use super::group::{Group, Groups, Server, StubGroups};
+use super::{
+    group::{Group, Groups, Role, Server, StubGroups},
+    probe::{ProbeFailure, Prober},
+};
 use crate::{
-    answer::Dnssec,
     metrics::UpstreamMetrics,
     throttle::Throttle,
     wire::{Query, Request},
 };
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The pause between two rounds of probes, until the host's DNS has first answered.
 const STARTING_PAUSE: Duration = Duration::from_millis(200);
 const PAUSE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Monitor {
     host: Arc<Group>,
+    host_zone: Zone,
     /// By tenant.
     stubs: Mutex<BTreeMap<usize, StubGroups>>,
     has_host_answered: AtomicBool,
-    label: String,
-    /// A name that met trouble since the last round. A loop may carry only some names.
-    suspect: Mutex<Option<(Arc<Group>, Name)>>,
+    prober: Prober,
+    /// The roles to probe in the next round, each with the first name that met trouble there, if any did.
+    due: Mutex<BTreeMap<Role, Option<Name>>>,
     wake: Notify,
     metrics: UpstreamMetrics,
     loop_log: Throttle,
@@ -58,46 +50,50 @@ pub(crate) struct Monitor {
 impl Monitor {
     pub(crate) fn new(host_zone: &Zone, upstreams: &[SocketAddr], metrics: UpstreamMetrics) -> Self {
         Self {
-            host: Group::new(host_zone, upstreams, true, &metrics),
+            host: Group::new(Role::Host, upstreams, &metrics),
+            host_zone: host_zone.clone(),
             stubs: Mutex::default(),
             has_host_answered: AtomicBool::new(false),
-            label: format!("probe-{:016x}", rand::random::<u64>()),
-            suspect: Mutex::default(),
+            prober: Prober::new(),
+            due: Mutex::new([(Role::Host, None)].into()),
             wake: Notify::new(),
             metrics,
             loop_log: Throttle::new(10, Duration::from_secs(60)),
         }
     }
 
-    /// For a new tenant.
-    pub(crate) fn groups(&self, tenant: usize, zones: &StubZones) -> Groups {
+    /// Makes the groups of a new tenant.
+    pub(crate) fn groups(&self, tenant: usize, workspace: Option<&str>, zones: &StubZones) -> Groups {
         let addresses = Vec::from_iter(self.host.servers.iter().map(|server| server.address));
-        let [cluster, outside] = [(); 2].map(|()| Group::new(&self.host.zone, &addresses, true, &self.metrics));
-        Groups { cluster, outside, stubs: self.set_stub_zones(tenant, zones) }
+        let host_group = || Group::new(Role::Host, &addresses, &self.metrics);
+        Groups { cluster: host_group(), outside: host_group(), stubs: self.set_stub_zones(tenant, workspace, zones) }
     }
 
-    /// Replaces a tenant's stub groups. A server that no group has any longer leaves the metrics.
-    pub(crate) fn set_stub_zones(&self, tenant: usize, zones: &StubZones) -> StubGroups {
-        let group = |(zone, servers): (&Zone, &Vec<_>)| (zone.clone(), Group::new(zone, servers, false, &self.metrics));
-        let groups = StubGroups::from_iter(zones.iter().map(group));
+    /// Replaces a tenant's stub groups. A server that stays in its zone keeps its health, and any other's series go.
+    pub(crate) fn set_stub_zones(&self, tenant: usize, workspace: Option<&str>, zones: &StubZones) -> StubGroups {
+        let mut groups = StubGroups::new();
+        for (zone, addresses) in zones {
+            let role = Role::Stub { tenant, zone: zone.clone(), workspace: workspace.map(str::to_owned) };
+            groups.insert(zone.clone(), Group::new(role, addresses, &self.metrics));
+        }
         let old = self.stubs.lock().remove(&tenant).unwrap_or_default();
         if !groups.is_empty() {
             self.stubs.lock().insert(tenant, groups.clone());
+            self.due.lock().extend(groups.values().map(|group| (group.role.clone(), None)));
             self.wake.notify_one();
         }
-        let servers = self.servers();
+        let remaining = self.all_groups();
         for server in old.values().flat_map(|group| &group.servers) {
-            if servers.iter().all(|(_, other)| other.address != server.address) {
-                self.metrics.forget(server.address);
+            if remaining.iter().flat_map(|group| &group.servers).all(|other| other.labels != server.labels) {
+                self.metrics.forget(&server.labels);
             }
         }
         groups
     }
 
-    fn servers(&self) -> Vec<(Arc<Group>, Arc<Server>)> {
+    fn all_groups(&self) -> Vec<Arc<Group>> {
         let stubs = self.stubs.lock();
-        let groups = [&self.host].into_iter().chain(stubs.values().flat_map(StubGroups::values));
-        groups.flat_map(|group| group.servers.iter().map(|server| (group.clone(), server.clone()))).collect()
+        [&self.host].into_iter().chain(stubs.values().flat_map(StubGroups::values)).cloned().collect()
     }
 
     pub(crate) fn has_host_answered(&self) -> bool {
@@ -109,84 +105,76 @@ impl Monitor {
         self.host.servers.iter().map(|server| (server.address, server.is_healthy()))
     }
 
-    /// Records whether a server replies, and logs a change.
-    pub(super) fn note(&self, server: &Server, result: Result<(), String>) {
-        if server.is_hosts && result.is_ok() {
+    /// Records whether one of a group's servers replies, and logs a change.
+    pub(super) fn note(&self, group: &Group, server: &Server, result: Result<(), ProbeFailure>) {
+        if group.role == Role::Host && result.is_ok() {
             self.has_host_answered.store(true, Relaxed);
         }
-        let changed = server.healthy.set(result.is_ok().into()) != i64::from(result.is_ok());
-        // Only a probe finds a server dead, so there are at most two lines for each in a round.
-        if changed {
-            match result {
-                Ok(()) => info!(upstream = %server.address, "an upstream answers again"),
-                Err(cause) => warn!(upstream = %server.address, cause, "an upstream does not answer"),
-            }
+        let health = i64::from(result.is_ok());
+        if server.healthy.set(health) == health {
+            return;
+        }
+        // Only a probe finds a server dead, so there are at most two lines for each server in a round.
+        let upstream = display(server.address);
+        let stub_zone = server.labels.stub_zone.as_ref().map(display);
+        let workspace = server.labels.workspace.as_deref();
+        match result {
+            Ok(()) => info!(workspace, stub_zone, upstream, "an upstream answers again"),
+            Err(cause) => warn!(workspace, stub_zone, upstream, %cause, "an upstream does not answer"),
         }
     }
 
-    pub(super) fn suspect(&self, group: &Arc<Group>, request: &Request) {
-        let mut suspect = self.suspect.lock();
-        if suspect.is_none() {
-            *suspect = request.name().map(|name| (group.clone(), name));
+    /// Has the group probed, because `request` met trouble there.
+    pub(super) fn suspect(&self, group: &Group, request: &Request) {
+        let mut due = self.due.lock();
+        if due.get(&group.role).is_none_or(Option::is_none) {
+            due.insert(group.role.clone(), request.name());
             self.wake.notify_one();
         }
     }
 
     /// Whether `query` is one of our probes. If so, the loop is reported.
     pub(crate) fn is_own_probe(&self, query: &Query<'_>) -> bool {
-        let looped = query.question.get(1..).is_some_and(|name| name.starts_with(self.label.as_bytes()));
-        if looped {
+        let has_looped = self.prober.take_returned(query);
+        if has_looped {
             self.metrics.loops.inc();
             if self.loop_log.admit().is_some() {
                 let name = Name::from_bytes(&query.question).unwrap_or_default().base_name().to_ascii();
                 error!(name, "forwarding loop: an upstream sends our queries back to us");
             }
         }
-        looped
+        has_looped
     }
 
     /// Runs the probes.
     pub(crate) async fn run(&self) -> Infallible {
         loop {
-            let (suspect, servers) = (self.suspect.lock().take(), self.servers());
-            let checks = servers
-                .iter()
-                .map(async |(group, server)| self.note(server, self.probe(server, group.zone.name()).await));
-            let loop_probes =
-                suspect.iter().flat_map(|(group, name)| group.servers.iter().map(|server| self.probe(server, name)));
-            tokio::join!(join_all(checks), join_all(loop_probes));
+            let due = std::mem::take(&mut *self.due.lock());
+            let mut groups = self.all_groups();
+            groups.retain(|group| due.contains_key(&group.role) || !group.is_healthy());
+            let troubled_name = |group: &Group| due.get(&group.role).and_then(Option::as_ref);
+            join_all(groups.iter().map(|group| self.probe_group(group, troubled_name(group)))).await;
 
             sleep(if self.has_host_answered() { PAUSE } else { STARTING_PAUSE }).await;
-            if servers.iter().all(|(_, server)| server.is_healthy()) {
+            if groups.iter().all(|group| group.is_healthy()) {
                 self.wake.notified().await;
             }
         }
     }
 
-    async fn probe(&self, server: &Server, under: &Name) -> Result<(), String> {
-        let name = under.prepend_label(self.label.as_bytes()).map_err(|error| error.to_string())?;
-        let (request, loops) = (Request::new(&name, RecordType::A, Dnssec::default()), self.metrics.loops.get());
-        match timeout(PROBE_TIMEOUT, response_code(server.address, &request)).await {
-            Ok(Ok(code)) if code != ResponseCode::NXDomain && self.metrics.loops.get() > loops => {
-                Err("it forwards to us".into())
-            }
-            Ok(Ok(_)) => Ok(()),
-            Ok(Err(error)) => Err(error.to_string()),
-            Err(_) => Err("no reply within a second".into()),
-        }
-    }
-}
-
-/// hickory's own UDP client does not connect its socket, and so could not tell a closed port from silence.
-async fn response_code(server: SocketAddr, request: &Request) -> io::Result<ResponseCode> {
-    let socket = Socket::new(Domain::for_address(server), Type::DGRAM.nonblocking(), None)?;
-    socket.connect(&server.into())?;
-    let (socket, id, mut buffer) = (UdpSocket::from_std(socket.into())?, rand::random(), [0; 512]);
-    socket.send(&request.with_id(id)).await?;
-    loop {
-        let length = socket.recv(&mut buffer).await?;
-        if buffer.starts_with(&id) && request.is_answered_by(&buffer[..length]) {
-            return Ok(ResponseCode::from_low(buffer[3] & 0x0f));
-        }
+    async fn probe_group(&self, group: &Group, troubled_name: Option<&Name>) {
+        let zone = match &group.role {
+            Role::Host => &self.host_zone,
+            Role::Stub { zone, .. } => zone,
+        };
+        let health_probes = group
+            .servers
+            .iter()
+            .map(async |server| self.note(group, server, self.prober.probe(server.address, zone.name()).await));
+        // A loop may carry only some names. Silence for one name says nothing about a server, so the result is unused.
+        let loop_probes = troubled_name
+            .into_iter()
+            .flat_map(|name| group.servers.iter().map(move |server| self.prober.probe(server.address, name)));
+        tokio::join!(join_all(health_probes), join_all(loop_probes));
     }
 }

@@ -148,14 +148,17 @@ mod tests {
     use nix::sys::epoll::EpollCreateFlags;
     use prometheus_client::registry::Registry;
 
-    use super::{super::Group, *};
+    use super::{
+        super::group::{Group, Role},
+        *,
+    };
     use crate::metrics::UpstreamMetrics;
 
     #[test]
     fn a_port_is_shared_only_by_a_few_queries_that_are_under_way_together_and_briefly() {
         let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
         let metrics = UpstreamMetrics::new(&mut Registry::default());
-        let group = Group::new(&Default::default(), &[silent.local_addr().unwrap()], true, &metrics);
+        let group = Group::new(Role::Host, &[silent.local_addr().unwrap()], &metrics);
         let (request, now) = (Request::new(&Name::root(), RecordType::A, Default::default()), Instant::now());
         let mut ports = Ports::new(Epoll::new(EpollCreateFlags::empty()).unwrap().into(), 0);
         let queue = |ports: &mut Ports, now| ports.queue(&group.servers[0], &request, Dialect::Edns, 0, now).unwrap();

@@ -3,6 +3,7 @@
 
 mod answers;
 mod bad_packets;
+mod health;
 mod lifecycle;
 mod mapping_files;
 mod overload;

@@ -111,6 +111,10 @@ impl Upstream {
         self.log.lock().unwrap().iter().filter(|asked| !asked.name().starts_with("probe-")).cloned().collect()
     }
 
+    pub(crate) fn probes(&self) -> Vec<Asked> {
+        self.log.lock().unwrap().iter().filter(|asked| asked.name().starts_with("probe-")).cloned().collect()
+    }
+
     fn replies(&self, packet: &[u8], from: SocketAddr, tcp: bool) -> Vec<Message> {
         let asked = Asked { query: Message::from_vec(packet).unwrap(), from, tcp };
         self.log.lock().unwrap().push(asked.clone());

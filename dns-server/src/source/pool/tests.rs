@@ -149,3 +149,25 @@ async fn a_stub_zone_cannot_lead_to_a_neighbours_port() {
         assert_eq!(control.status_of("w1").unwrap().contains("corp"), is_taken, "{server}");
     }
 }
+
+#[tokio::test]
+async fn each_workspace_has_its_own_series_for_a_stub_server_and_they_go_with_it() {
+    let control = control();
+    let mut pool = pool(&control);
+    for number in [1, 2] {
+        let mut configmap = workspace(number);
+        let settings = json!({"stubZones": {"corp": ["127.0.0.1:9"]}});
+        configmap.annotations_mut().insert(Settings::ANNOTATION.into(), settings.to_string());
+        pool.take(Change::Put(configmap)).await;
+    }
+    for (seats, expected) in
+        [(json!({"20001": "w1", "20002": "w2"}), [true, true]), (json!({"20002": "w2"}), [false, true])]
+    {
+        pool.take(Change::Put(configmap("p", seats))).await;
+        pool.settle(Instant::now()).await;
+        let mut page = String::new();
+        prometheus_client::encoding::text::encode(&mut page, control.metrics()).unwrap();
+        let series = |id| format!(r#"upstream_healthy{{upstream="127.0.0.1:9",stub_zone="corp",workspace="{id}"}}"#);
+        assert_eq!(["w1", "w2"].map(|id| page.contains(&series(id))), expected, "{page}");
+    }
+}
