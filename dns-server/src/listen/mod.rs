@@ -11,6 +11,8 @@ use daemon::connections;
 use socket2::Type;
 use tokio::net::TcpListener;
 
+use crate::datagrams::report_local_addresses;
+
 /// Binds UDP and TCP on one port. For port 0 the kernel picks one that is free for TCP, and may be taken for UDP.
 pub(crate) fn bind(address: SocketAddr) -> io::Result<(UdpSocket, TcpListener)> {
     let mut retries = if address.port() == 0 { 16 } else { 0 };
@@ -29,7 +31,9 @@ fn bind_once(address: SocketAddr) -> io::Result<(UdpSocket, TcpListener)> {
     // Room for a burst. The kernel grants at most net.core.rmem_max.
     udp.set_recv_buffer_size(2 << 20)?;
     udp.set_send_buffer_size(1 << 20)?;
-    Ok((udp.into(), tcp))
+    let udp = udp.into();
+    report_local_addresses(&udp)?;
+    Ok((udp, tcp))
 }
 
 #[cfg(test)]

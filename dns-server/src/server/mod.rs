@@ -124,8 +124,8 @@ impl Server {
         own.backlog.note_batch(datagrams.len());
         let mut outlet = Outlet { shared: &mut self.shared, own, now };
         for datagram in datagrams {
-            if let Some(sender) = datagram.sender {
-                outlet.deliver(datagram.bytes, Client::Udp(sender), tenant);
+            if let Some(path) = datagram.return_path {
+                outlet.deliver(datagram.bytes, Client::Udp(path), tenant);
             }
         }
         Ok(())

@@ -11,14 +11,13 @@ use hickory_proto::{
     serialize::binary::BinDecodable,
 };
 use hickory_server::net::xfer::Protocol;
-use nix::sys::socket::SockaddrStorage;
 use tokio::sync::oneshot;
 use tracing::info;
 
 use super::pace::{Backlog, Pace};
 use crate::{
     config::Destination,
-    datagrams::{Outbox, socket_address},
+    datagrams::{Outbox, ReturnPath},
     metrics::Outcome,
     resolve::Need,
     tenant::{self, Tenant},
@@ -38,14 +37,14 @@ pub(crate) enum Outgoing {
 }
 
 pub(crate) enum Client {
-    Udp(SockaddrStorage),
+    Udp(ReturnPath),
     Tcp(SocketAddr, oneshot::Sender<Outgoing>),
 }
 
 impl Client {
     fn address(&self) -> Option<(SocketAddr, Protocol)> {
         match self {
-            Self::Udp(address) => Some((socket_address(address)?, Protocol::Udp)),
+            Self::Udp(path) => Some((path.remote()?, Protocol::Udp)),
             Self::Tcp(address, _) => Some((*address, Protocol::Tcp)),
         }
     }
@@ -106,7 +105,7 @@ impl Outlet<'_> {
                 tenant.metrics.count(Outcome::Rejected, code);
                 self.log(&client, reply.get(HEADER..).unwrap_or_default(), code, Outcome::Rejected);
                 match client {
-                    Client::Udp(address) => *self.shared.outbox.push(&self.own.socket, address) = reply,
+                    Client::Udp(path) => *self.shared.outbox.push(&self.own.socket, path) = reply,
                     Client::Tcp(_, sender) => _ = sender.send(Outgoing::Refusal(reply)),
                 }
             }
@@ -130,8 +129,8 @@ impl tenant::Outlet<Client> for Outlet<'_> {
     fn reply(&mut self, client: Client, query: &Query<'_>, reply: &Reply, outcome: Outcome) {
         self.log(&client, &query.question, reply.code(), outcome);
         match client {
-            Client::Udp(address) => {
-                let wire = self.shared.outbox.push(&self.own.socket, address);
+            Client::Udp(path) => {
+                let wire = self.shared.outbox.push(&self.own.socket, path);
                 reply.write(query, udp_limit(query.payload), rand::random(), wire);
             }
             Client::Tcp(_, sender) => _ = sender.send(Outgoing::Answer(query.clone().into_owned(), reply.clone())),

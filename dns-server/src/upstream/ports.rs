@@ -16,7 +16,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::group::Server;
 use crate::{
-    datagrams::{BATCH, Sender},
+    datagrams::{BATCH, LocalAddress, Sender},
     wire::{Dialect, Request},
 };
 
@@ -132,7 +132,8 @@ impl Ports {
             let Some(port) = self.open.get_mut(&id) else { continue };
             // A send also takes the error that an earlier one caused, so its failure concerns them all.
             let has_failed = !port.unsent.is_empty()
-                && self.sender.send(port.socket.as_raw_fd(), &port.unsent, &CONNECTED) < port.unsent.len();
+                && self.sender.send(port.socket.as_raw_fd(), LocalAddress::OfSocket, &port.unsent, &CONNECTED)
+                    < port.unsent.len();
             port.unsent.clear();
             if has_failed || port.attempts.is_empty() {
                 failed.extend(self.close(id));

@@ -3,10 +3,7 @@
 use std::process::Command;
 
 use hickory_proto::rr::RecordType::A;
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::Signal;
 
 use crate::{server::*, upstream::*};
 
@@ -29,8 +26,7 @@ fn readiness_needs_a_mapping_and_an_upstream_and_cluster_names_fail_until_the_ma
 fn sigterm_fails_readiness_keeps_answering_and_then_drains() {
     let upstream = Upstream::answering("10.0.0.1", 30);
     let mut server = Server::start(&upstream, &["--lame-duck=1h"]);
-    let pid = Pid::from_raw(server.process.id() as i32);
-    kill(pid, Signal::SIGTERM).unwrap();
+    server.signal(Signal::SIGTERM);
     eventually("readiness to fail", || server.get("/readyz").starts_with("HTTP/1.1 503"));
     assert_eq!(server.lookup(WEB), "10.0.0.1");
 
@@ -38,7 +34,7 @@ fn sigterm_fails_readiness_keeps_answering_and_then_drains() {
     let waiting = server.send(&query("last.example.", A).to_vec().unwrap());
     eventually("the lookup", || upstream.asked().len() > 1);
     // A second signal ends the lame-duck period.
-    kill(pid, Signal::SIGTERM).unwrap();
+    server.signal(Signal::SIGTERM);
     assert_eq!(extended_error(&receive(&waiting)), Some(22));
     assert!(server.process.wait().unwrap().success());
 }

@@ -7,6 +7,7 @@ mod health;
 mod lifecycle;
 mod mapping_files;
 mod overload;
+mod reply_source;
 mod rotation;
 mod server;
 mod upstream;

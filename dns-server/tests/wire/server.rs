@@ -16,11 +16,15 @@ use hickory_proto::{
         rdata::opt::{EdnsCode, EdnsOption},
     },
 };
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 
 use crate::upstream::{Upstream, framed, read_framed};
 
 pub(crate) const WEB: &str = "web.shop.svc.cluster.local.";
-const PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 
 pub(crate) struct Server {
     pub(crate) dns: SocketAddr,
@@ -65,6 +69,10 @@ impl Server {
 
     pub(crate) fn log(&self) -> String {
         self.log.lock().unwrap().clone()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.process.id() as i32), signal).unwrap();
     }
 
     pub(crate) fn get(&self, path: &str) -> String {

@@ -171,3 +171,19 @@ async fn each_workspace_has_its_own_series_for_a_stub_server_and_they_go_with_it
         assert_eq!(["w1", "w2"].map(|id| page.contains(&series(id))), expected, "{page}");
     }
 }
+
+#[tokio::test]
+async fn a_pool_on_every_address_replies_from_the_address_that_was_asked() {
+    let control = control();
+    let mut pool = Pool::new("p".into(), std::net::Ipv6Addr::UNSPECIFIED.into(), &control);
+    // The kernel picks the port, because a fixed one may be taken on some address.
+    for configmap in [configmap("p", json!({"0": "w1"})), workspace(1)] {
+        pool.take(Change::Put(configmap)).await;
+    }
+    pool.settle(Instant::now()).await;
+    let port = control.roster.all()[0].address.port();
+    for last_byte in [2, 3] {
+        pool.address = [127, 0, 0, last_byte].into();
+        assert_eq!(receive(&send(&pool, port, "web")).as_deref(), Some("10.0.0.1"));
+    }
+}
