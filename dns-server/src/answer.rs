@@ -31,6 +31,8 @@ pub(crate) enum Trouble {
     NoMapping,
     Overloaded,
     Unreachable,
+    /// The workspace left this nameserver while the lookup was under way.
+    Departed,
 }
 
 impl Trouble {
@@ -40,6 +42,7 @@ impl Trouble {
             Self::Stale if code == ResponseCode::NXDomain => (19, ""),
             Self::Stale => (3, ""),
             Self::NoMapping => (14, "no mapping has loaded yet"),
+            Self::Departed => (14, "the workspace has left this nameserver"),
             Self::Overloaded => (0, "too many queries in flight"),
             Self::Unreachable => (22, "no upstream answered"),
         }

@@ -117,7 +117,7 @@ impl Roster {
         Ok(tenant)
     }
 
-    /// Returns once its port is free.
+    /// Returns once the tenant's port is free. Its TCP connections close when they have written their last replies.
     pub(crate) async fn remove(&self, tenant: &Enrolled) {
         let Some((_, tcp_clients)) = self.tenants.lock().remove(&tenant.id) else { return };
         tcp_clients.abort();

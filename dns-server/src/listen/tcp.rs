@@ -10,8 +10,7 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
-
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     server::{Handle, Outgoing, TenantId},
@@ -40,10 +39,14 @@ pub(super) fn bound_buffers(listener: &TcpListener) -> io::Result<()> {
     socket.set_linger(Some(Duration::ZERO))
 }
 
+/// Once this future is dropped, each connection reads no more queries, writes the replies that it gets, and closes.
 pub(crate) async fn serve(listener: TcpListener, cap: usize, server: Handle, tenant: TenantId) -> Infallible {
+    let port_closed = CancellationToken::new();
+    let _cancel_on_drop = port_closed.clone().drop_guard();
     daemon::connections::accept(&listener, cap, |stream, client| {
         let large_turn = Semaphore::new(1).into();
-        converse(stream, Arc::new(Connection { server: server.clone(), tenant, client, large_turn }))
+        let connection = Connection { server: server.clone(), tenant, client, large_turn };
+        converse(stream, connection.into(), port_closed.clone())
     })
     .await
 }
@@ -73,12 +76,13 @@ impl Connection {
     }
 }
 
-async fn converse(stream: TcpStream, connection: Arc<Connection>) {
+async fn converse(stream: TcpStream, connection: Arc<Connection>, port_closed: CancellationToken) {
     let (reader, mut writer) = stream.into_split();
     let queries = stream::unfold(reader, |mut reader| async {
         let query = timeout(READ_TIMEOUT, read(&mut reader)).await.ok()??;
         Some((query, reader))
     });
+    let queries = queries.take_until(port_closed.cancelled_owned());
     // As tasks they run while a write blocks, and so let go of what they may not hold.
     let tasks = queries.map(|query| AbortOnDropHandle::new(tokio::spawn(connection.clone().answer(query))));
     let mut replies = pin!(tasks.buffer_unordered(PIPELINE));

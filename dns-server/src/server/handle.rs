@@ -54,7 +54,7 @@ impl Handle {
         Ok(added.ok_or(io::ErrorKind::BrokenPipe)??)
     }
 
-    /// Returns once its socket is closed. Its lookups under way get no reply.
+    /// Returns once its socket is closed. Its lookups under way get SERVFAIL.
     pub(crate) async fn remove(&self, tenant: TenantId) {
         self.call(|old| Command::Remove { tenant, old }).await;
     }

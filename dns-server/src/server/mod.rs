@@ -138,12 +138,12 @@ impl Server {
                 let _ = done.send(added.map(|()| _ = self.tenants.insert(own.id, (tenant, own))));
             }
             Command::Remove { tenant, old } => {
+                let Some((mut tenant, own)) = self.tenants.remove(&tenant) else { return };
+                tenant.abandon_lookups(now, &mut Outlet { shared: &mut self.shared, own: &own, now });
                 // A reply that waits would otherwise leave by whichever socket gets the same descriptor.
                 self.shared.outbox.flush();
-                if let Some((tenant, own)) = self.tenants.remove(&tenant) {
-                    drop(own);
-                    let _ = old.send(tenant);
-                }
+                drop(own);
+                let _ = old.send(tenant);
             }
             Command::Configure { tenant, config, stubs, old } => {
                 let Some((tenant, own)) = self.tenants.get_mut(&tenant) else { return };

@@ -115,6 +115,15 @@ impl<Client> Tenant<Client> {
         self.is_closed = true;
     }
 
+    /// Fails every lookup under way, so that its clients ask again at once and do not wait for their timeouts.
+    pub(crate) fn abandon_lookups(&mut self, now: Instant, out: &mut impl Outlet<Client>) {
+        for (key, flight) in std::mem::take(&mut self.flights) {
+            let encoded = Encoded::bare(&key, ResponseCode::ServFail);
+            let reply = Reply { encoded, age: 0, trouble: Some(Trouble::Departed) };
+            self.land(&key, flight, &reply, Outcome::Failed, now, out);
+        }
+    }
+
     /// The client gets one reply, now or later, unless it is past its share in a flood.
     pub(crate) fn query(&mut self, client: Client, query: Query<'_>, now: Instant, out: &mut impl Outlet<Client>) {
         let key = query.key(&mut self.key_buffer);

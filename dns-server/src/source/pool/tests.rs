@@ -5,11 +5,16 @@ use std::{net::UdpSocket, sync::Arc, thread};
 use clap::Parser;
 use daemon::http::Observed;
 use hickory_proto::{
-    op::{Message, Query},
+    op::{Message, Query, ResponseCode},
     rr::{Name, RecordType},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
 
 use super::*;
 use crate::{
@@ -24,7 +29,7 @@ use crate::{
 const PORTS: [u16; 3] = [20001, 20002, 20003];
 
 /// Its upstream gives `NAME.hN.svc.cluster.local` the address 10.0.0.N, and keeps the last reply back until the next
-/// query, if its name starts with `late`.
+/// query, if its name starts with `late`. It never answers a name that starts with `silent`.
 fn control() -> Control {
     let upstream = UdpSocket::bind("127.0.0.1:0").unwrap();
     let options = Options::parse_from(["", "--pool=p", &format!("--upstream={}", upstream.local_addr().unwrap())]);
@@ -34,6 +39,9 @@ fn control() -> Control {
             let (length, server) = upstream.recv_from(&mut packet).unwrap();
             let mut reply = Message::from_vec(&packet[..length]).unwrap().into_response();
             let name = reply.queries[0].name.to_ascii();
+            if name.starts_with("silent") {
+                continue;
+            }
             let number = &name.split('.').nth(1).unwrap()[1..];
             reply.answers = vec![rig::record(&format!("{name} 60 A 10.0.0.{number}"))];
             replies.push((reply.to_vec().unwrap(), server));
@@ -62,12 +70,16 @@ fn workspace(number: u8) -> ConfigMap {
     configmap(&format!("w{number}"), json!({"shop": format!("h{number}")}))
 }
 
+fn query(service: &str) -> Vec<u8> {
+    let name = Name::from_ascii(format!("{service}.shop.svc.cluster.local.")).unwrap();
+    Message::query().add_query(Query::query(name, RecordType::A)).to_vec().unwrap()
+}
+
 fn send(pool: &Pool<'_>, port: u16, service: &str) -> UdpSocket {
-    let (client, name) = (UdpSocket::bind("127.0.0.1:0").unwrap(), format!("{service}.shop.svc.cluster.local."));
-    let query = Message::query().add_query(Query::query(Name::from_ascii(name).unwrap(), RecordType::A)).to_vec();
+    let client = UdpSocket::bind("127.0.0.1:0").unwrap();
     client.connect((pool.address, port)).unwrap();
     client.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
-    client.send(&query.unwrap()).unwrap();
+    client.send(&query(service)).unwrap();
     client
 }
 
@@ -107,7 +119,8 @@ async fn no_answer_reaches_another_workspace_while_ports_change_hands_with_looku
         }
         for (client, owner) in waiting.drain(..) {
             client.set_nonblocking(true).unwrap();
-            assert!(receive(&client).is_none_or(|answer| answer == format!("10.0.0.{owner}")), "step {step}");
+            let allowed = [format!("10.0.0.{owner}"), "Server Failure".into()];
+            assert!(receive(&client).is_none_or(|answer| allowed.contains(&answer)), "step {step}");
         }
     }
 }
@@ -185,5 +198,61 @@ async fn a_pool_on_every_address_replies_from_the_address_that_was_asked() {
     for last_byte in [2, 3] {
         pool.address = [127, 0, 0, last_byte].into();
         assert_eq!(receive(&send(&pool, port, "web")).as_deref(), Some("10.0.0.1"));
+    }
+}
+
+async fn write_query(stream: &mut TcpStream, service: &str) {
+    let packet = query(service);
+    stream.write_all(&[&(packet.len() as u16).to_be_bytes(), packet.as_slice()].concat()).await.unwrap();
+}
+
+/// The next reply's code, or `None` if the server closes the connection.
+async fn read_code(stream: &mut TcpStream) -> Option<ResponseCode> {
+    // This is less than the time after which the server closes an idle connection anyway.
+    let length = timeout(Duration::from_secs(8), stream.read_u16()).await.expect("a reply or a close").ok()?;
+    let mut packet = vec![0; length.into()];
+    stream.read_exact(&mut packet).await.unwrap();
+    Some(Message::from_vec(&packet).unwrap().response_code)
+}
+
+#[tokio::test]
+async fn when_a_workspace_loses_its_port_its_waiting_clients_get_a_reply_and_its_connections_close() {
+    /// A name that the server answers without its upstream.
+    const LOCAL: &str = "none.none.none.none.none";
+    for (case, seats) in [
+        ("it leaves", json!({"20003": "w3"})),
+        ("it moves to another port", json!({"20002": "w1", "20003": "w3"})),
+        ("its port goes to another", json!({"20001": "w2", "20003": "w3"})),
+    ] {
+        let control = control();
+        let mut pool = pool(&control);
+        for configmap in
+            [workspace(1), workspace(2), workspace(3), configmap("p", json!({"20001": "w1", "20003": "w3"}))]
+        {
+            pool.take(Change::Put(configmap)).await;
+        }
+        pool.settle(Instant::now()).await;
+
+        let connect = async |port| TcpStream::connect((pool.address, port)).await.unwrap();
+        let mut idle = connect(20001).await;
+        let mut busy = connect(20001).await;
+        let mut neighbour = connect(20003).await;
+        let waiting = send(&pool, 20001, "silent");
+        assert!(receive(&send(&pool, 20001, LOCAL)).is_some());
+        write_query(&mut busy, "silent").await;
+        // Queries are read in order, so the reply to this one shows that the one before is under way.
+        for stream in [&mut idle, &mut busy] {
+            write_query(stream, LOCAL).await;
+            assert_eq!(read_code(stream).await, Some(ResponseCode::NXDomain), "{case}");
+        }
+
+        pool.take(Change::Put(configmap("p", seats))).await;
+        pool.settle(Instant::now()).await;
+        assert_eq!(read_code(&mut idle).await, None, "{case}");
+        assert_eq!(read_code(&mut busy).await, Some(ResponseCode::ServFail), "{case}");
+        assert_eq!(read_code(&mut busy).await, None, "{case}");
+        assert_eq!(receive(&waiting).as_deref(), Some("Server Failure"), "{case}");
+        write_query(&mut neighbour, "web").await;
+        assert_eq!(read_code(&mut neighbour).await, Some(ResponseCode::NoError), "{case}");
     }
 }
