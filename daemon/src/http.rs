@@ -27,6 +27,12 @@ pub type Response = hyper::Response<Full<Bytes>>;
 pub trait Observed: Send + Sync + 'static {
     /// For `/readyz`: `Err` says what the program is waiting for.
     fn ready(&self) -> Result<(), &'static str>;
+    /// For `/healthz`: `Err` says which part hangs, so that only a restart can help. It fails `/readyz` too.
+    ///
+    /// The thread that serves HTTP needs no check, since a probe gets no reply while that thread hangs.
+    fn alive(&self) -> impl Future<Output = Result<(), &'static str>> + Send {
+        std::future::ready(Ok(()))
+    }
     /// For `/metrics`, with gauges brought up to date.
     fn metrics(&self) -> &Registry;
     /// For `/status`, as JSON, if the program has one.
@@ -78,21 +84,22 @@ pub async fn serve(listener: TcpListener, program: Arc<impl Observed>) -> Infall
                 if is_local && let Some(json) = program.private(path).await {
                     return respond(StatusCode::OK, "application/json", json);
                 }
-                route(path, &*program)
+                route(path, &*program).await
             }
         })
     })
     .await
 }
 
-fn route(path: &str, program: &impl Observed) -> Response {
+async fn route(path: &str, program: &impl Observed) -> Response {
     let text = |status, line: &str| respond(status, "text/plain", format!("{line}\n"));
+    let verdict = |result| match result {
+        Ok(()) => text(StatusCode::OK, "ok"),
+        Err(reason) => text(StatusCode::SERVICE_UNAVAILABLE, reason),
+    };
     match path {
-        "/healthz" => text(StatusCode::OK, "ok"),
-        "/readyz" => match program.ready() {
-            Ok(()) => text(StatusCode::OK, "ok"),
-            Err(reason) => text(StatusCode::SERVICE_UNAVAILABLE, reason),
-        },
+        "/healthz" => verdict(program.alive().await),
+        "/readyz" => verdict(program.alive().await.and_then(|()| program.ready())),
         "/metrics" => {
             let mut body = String::new();
             match prometheus_client::encoding::text::encode(&mut body, program.metrics()) {

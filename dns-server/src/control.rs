@@ -1,4 +1,4 @@
-//! What the process shows over HTTP: readiness, metrics and status.
+//! What the process shows over HTTP: liveness, readiness, metrics and status.
 
 use std::{
     sync::{
@@ -93,6 +93,16 @@ impl daemon::http::Observed for Control {
             Err("no upstream has answered yet")
         } else if self.not_ready_before.lock().is_some_and(|time| Instant::now() < time) {
             Err("giving the network plugin time to learn of this pod")
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn alive(&self) -> Result<(), &'static str> {
+        if !self.roster.server.is_turning().await {
+            Err("the thread that answers DNS hangs")
+        } else if self.roster.parser.hangs(Instant::now()) {
+            Err("the thread that reads mappings hangs")
         } else {
             Ok(())
         }

@@ -8,6 +8,7 @@ mod listen;
 mod mailbox;
 mod metrics;
 mod options;
+mod parser_thread;
 mod resolve;
 mod roster;
 mod run;

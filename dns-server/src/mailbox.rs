@@ -28,8 +28,13 @@ impl<T> Sender<T> {
     /// If the receiver is gone, the process is ending.
     pub(crate) fn send(&self, message: T) {
         if self.messages.send(message).is_ok() {
-            let _ = self.bell.write(1);
+            self.wake();
         }
+    }
+
+    /// Makes the receiver readable without a message.
+    pub(crate) fn wake(&self) {
+        let _ = self.bell.write(1);
     }
 }
 

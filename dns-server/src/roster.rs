@@ -24,6 +24,7 @@ use crate::{
     config::Config,
     listen,
     metrics::{Families, Series, SourceMetrics, TenantMetrics},
+    parser_thread::ParserThread,
     server::{Handle, QueryLog, Served, TenantId},
     tenant::{Limits, Tenant},
     upstream::Monitor,
@@ -52,10 +53,11 @@ pub(crate) struct Roster {
     /// What holds where a source gives no settings.
     pub(crate) flags: Settings,
     pub(crate) host_zone: Zone,
+    pub(crate) parser: ParserThread,
     limits: Limits,
     max_tcp_connections: usize,
     log_queries: bool,
-    server: Handle,
+    pub(crate) server: Handle,
     monitor: Arc<Monitor>,
     families: Arc<Families>,
     next_id: AtomicUsize,
@@ -72,6 +74,7 @@ impl Roster {
         Ok(Self {
             flags: options.settings()?,
             host_zone: options.host_zone.clone(),
+            parser: ParserThread::default(),
             limits: options.limits(),
             max_tcp_connections: options.max_tcp_connections(),
             log_queries: options.log_queries,

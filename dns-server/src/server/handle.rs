@@ -3,7 +3,11 @@
 use std::{
     io,
     net::{SocketAddr, UdpSocket},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
 };
 
 use tokio::sync::oneshot;
@@ -18,6 +22,10 @@ use crate::{
     tenant::{Counted, Tenant},
     upstream::{Groups, StubGroups},
 };
+
+/// A turn takes milliseconds at most, even in a flood. The kubelet waits 3 s for a probe.
+const LONGEST_TURN: Duration = Duration::from_secs(2);
+const TURN_POLL: Duration = Duration::from_millis(5);
 
 /// A tenant as the server takes it.
 pub(crate) struct Served {
@@ -37,13 +45,31 @@ pub(super) enum Command {
 }
 
 #[derive(Clone)]
-pub(crate) struct Handle(pub(super) mailbox::Sender<Command>);
+pub(crate) struct Handle {
+    pub(super) commands: mailbox::Sender<Command>,
+    /// How many turns the loop has finished.
+    pub(super) turns: Arc<AtomicU64>,
+}
 
 impl Handle {
     async fn call<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Option<T> {
         let (sender, result) = oneshot::channel();
-        self.0.send(command(sender));
+        self.commands.send(command(sender));
         result.await.ok()
+    }
+
+    /// Wakes the loop, and says whether it finishes a turn in time. Any turn counts, so no queue delays the verdict.
+    pub(crate) async fn is_turning(&self) -> bool {
+        let turns_before = self.turns.load(Relaxed);
+        let deadline = Instant::now() + LONGEST_TURN;
+        self.commands.wake();
+        while self.turns.load(Relaxed) == turns_before {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            tokio::time::sleep(TURN_POLL).await;
+        }
+        true
     }
 
     /// Returns once the tenant answers on the socket.

@@ -9,7 +9,10 @@ use std::{
     collections::BTreeMap,
     convert::Infallible,
     io,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -46,13 +49,16 @@ const EXCHANGES: u64 = COMMANDS + 1;
 
 /// Starts the loop, with no tenant. The future ends only if the loop does.
 pub(crate) fn start(monitor: Arc<Monitor>) -> io::Result<(Handle, impl Future<Output = anyhow::Error>)> {
-    let ((sender, commands), (ended, end)) = (mailbox::channel()?, oneshot::channel());
+    let (sender, commands) = mailbox::channel()?;
+    let (ended, end) = oneshot::channel();
+    let turns = Arc::new(AtomicU64::new(0));
+    let handle = Handle { commands: sender, turns: turns.clone() };
     let runtime = runtime::Handle::current();
     thread::Builder::new().name("dns".into()).spawn(move || {
-        let Err(error) = Server::new(commands, monitor, runtime).and_then(Server::run);
+        let Err(error) = Server::new(commands, monitor, runtime).and_then(|server| server.run(&turns));
         ended.send(error)
     })?;
-    Ok((Handle(sender), async { end.await.unwrap_or_else(|_| anyhow::anyhow!("the DNS thread panicked")) }))
+    Ok((handle, async { end.await.unwrap_or_else(|_| anyhow::anyhow!("the DNS thread panicked")) }))
 }
 
 struct Server {
@@ -83,7 +89,7 @@ impl Server {
         Ok(Self { epoll, commands, tenants, inbox, shared, next_tick: Instant::now(), drained: None })
     }
 
-    fn run(mut self) -> anyhow::Result<Infallible> {
+    fn run(mut self, turns: &AtomicU64) -> anyhow::Result<Infallible> {
         let mut events = [EpollEvent::empty(); SOCKETS_PER_TURN];
         loop {
             let is_idle = self.shared.exchanges.is_idle();
@@ -111,6 +117,7 @@ impl Server {
                 self.hand_out_replies(now);
             }
             self.shared.outbox.flush();
+            turns.fetch_add(1, Relaxed);
             if let Some(pause) = self.shared.pace.pause(now).filter(|_| count < SOCKETS_PER_TURN) {
                 thread::sleep(pause);
             }

@@ -8,7 +8,6 @@ use std::{
 use anyhow::{Context, bail};
 use daemon::{nameserver::POOL_PORTS, process::one_line};
 use dns_mapping::{Entry, Mapping, Rejected, Settings};
-use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 
 use super::Pairs;
@@ -65,7 +64,7 @@ impl Loader {
     }
 
     async fn load(&mut self, roster: &Roster, reading: Reading) -> anyhow::Result<()> {
-        let Parsed { mapping, skipped, first_skipped } = spawn_blocking(|| parse(&(reading.pairs)()?)).await??;
+        let Parsed { mapping, skipped, first_skipped } = roster.parser.run(|| parse(&(reading.pairs)()?)).await??;
         let mapping = mapping.with_own_namespaces(&reading.own_namespaces);
         let (entries, settings) = (mapping.entries().len(), self.settings(roster, reading.settings.as_deref())?);
         let (tenant, config) = (&self.tenant, Config::new(settings, roster.host_zone.clone(), Some(mapping)));

@@ -40,6 +40,41 @@ fn sigterm_fails_readiness_keeps_answering_and_then_drains() {
 }
 
 #[test]
+fn both_probes_fail_while_the_thread_that_answers_hangs() {
+    let server = Server::start(&Upstream::answering("10.0.0.1", 600), &["--log-queries"]);
+    server.lookup(WEB);
+    let packet = query(WEB, A).to_vec().unwrap();
+    let blocked = server.block_log();
+    eventually("liveness to fail", || {
+        (0..100).for_each(|_| drop(server.send(&packet)));
+        !server.is_alive()
+    });
+    assert!(server.get("/healthz").ends_with("the thread that answers DNS hangs\n"));
+    assert!(!server.is_ready());
+    drop(blocked);
+    eventually("both probes to pass", || server.is_alive() && server.is_ready());
+}
+
+#[test]
+fn neither_an_idle_nor_a_flooded_server_fails_its_liveness_probe() {
+    let upstream = Upstream::answering("10.0.0.1", 600);
+    let server = Server::start(&upstream, &["--max-in-flight=4"]);
+    assert!((0..3).all(|_| server.is_alive()));
+    upstream.set(|_| vec![]);
+    let packets = Vec::from_iter((0..100).map(|n| query(&format!("n{n}.example."), A).to_vec().unwrap()));
+    std::thread::scope(|scope| {
+        let flood = scope.spawn(|| {
+            let socket = server.send(&packets[0]);
+            packets.iter().cycle().take(100_000).for_each(|packet| drop(socket.send(packet)));
+        });
+        while !flood.is_finished() {
+            assert!(server.is_alive());
+        }
+    });
+    assert!(server.metric(r#"queries_total{outcome="overloaded",code="SERVFAIL"}"#) > 0);
+}
+
+#[test]
 fn bad_flags_end_with_a_line_that_names_the_cause() {
     for (flag, cause) in [
         ("--stub-zone=svc.cluster.local=127.0.0.1", "inside the cluster zone"),

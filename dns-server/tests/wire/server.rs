@@ -5,7 +5,7 @@ use std::{
     net::{SocketAddr, TcpStream, UdpSocket},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
@@ -69,6 +69,15 @@ impl Server {
 
     pub(crate) fn log(&self) -> String {
         self.log.lock().unwrap().clone()
+    }
+
+    /// Reads no more of the log until the guard is dropped. Once the pipe is full, a thread that logs hangs.
+    pub(crate) fn block_log(&self) -> MutexGuard<'_, String> {
+        self.log.lock().unwrap()
+    }
+
+    pub(crate) fn is_alive(&self) -> bool {
+        self.get("/healthz").starts_with("HTTP/1.1 200")
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
