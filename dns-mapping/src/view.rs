@@ -48,6 +48,8 @@ pub enum Local {
     Apex,
     /// `dns-version`, which gives the schema's version.
     Version,
+    /// `ns.dns`, which the zone's SOA names. It has the addresses of the Service `kube-dns.kube-system`.
+    Nameserver,
     /// A name with no records, but with names below it.
     Empty,
     /// A pod record in a namespace that Service entries make, or a preview and its base. No one host namespace could
@@ -97,7 +99,8 @@ impl<'a> Object<'a> {
         let (prefix, service, namespace, kind) = match labels[..] {
             [] => return Err(Local::Apex),
             [b"dns-version"] => return Err(Local::Version),
-            [b"svc" | b"pod" | b"dns"] | [b"ns", b"dns"] => return Err(Local::Empty),
+            [b"ns", b"dns"] => return Err(Local::Nameserver),
+            [b"svc" | b"pod" | b"dns"] => return Err(Local::Empty),
             _ if labels.contains(&b"*".as_slice()) => return Err(Local::Impossible),
             [namespace, kind @ (b"svc" | b"pod")] => (Vec::new(), None, namespace, kind),
             [address, namespace, kind @ b"pod"] => (vec![address], None, namespace, kind),

@@ -59,6 +59,7 @@ fn names_take_the_route_of_the_answer_table() {
         ("svc.host", "Empty"),
         ("host", "Apex"),
         ("dns-version.host", "Version"),
+        ("ns.dns.host", "Nameserver"),
         ("*.shop.svc.host", "Impossible"),
         ("a.b.c.web.shop.svc.host", "Impossible"),
         ("www.example.com.host", "Impossible"),

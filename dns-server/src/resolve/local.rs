@@ -23,7 +23,7 @@ pub(super) fn answer(question: &Question, local: Local, zone: &Zone) -> Answer {
         (Local::Version, RecordType::TXT) if let Ok(version) = TXT::try_from(SCHEMA.to_owned()) => RData::TXT(version),
         (Local::Pod(address @ IpAddr::V4(_)), RecordType::A)
         | (Local::Pod(address @ IpAddr::V6(_)), RecordType::AAAA) => address.into(),
-        (Local::Apex | Local::Version | Local::Empty | Local::Pod(_), _) => {
+        (Local::Apex | Local::Version | Local::Nameserver | Local::Empty | Local::Pod(_), _) => {
             return Answer::negative(ResponseCode::NoError, zone);
         }
         _ => return Answer::negative(ResponseCode::NXDomain, zone),

@@ -5,12 +5,13 @@
 
 mod hosts;
 mod local;
+mod nameserver;
 mod replies;
 mod translate;
 
 use std::cell::Cell;
 
-use dns_mapping::{HostName, Lookup, Route, Via, View, WorkspaceName};
+use dns_mapping::{HostName, Local, Lookup, Route, Via, View, WorkspaceName};
 use hickory_proto::{
     op::{Message, ResponseCode},
     rr::{Name, RData, Record, RecordType},
@@ -98,6 +99,9 @@ impl Resolver<'_> {
             let external_name = self.view.zone_of(&question.name);
             answer = match external_name {
                 None if self.config.host(&question.name).is_some() => hosts::flatten(&question, answer),
+                Some(zone) if matches!(self.view.route(&question.name), Route::Local(Local::Nameserver, _)) => {
+                    nameserver::addresses(&question, answer, zone)
+                }
                 // CoreDNS shows no ExternalName that leads to nothing inside the cluster.
                 Some(zone) if answer.answers.is_empty() && self.view.zone_of(&target).is_some() => {
                     Answer::negative(ResponseCode::NoError, zone)
@@ -124,6 +128,9 @@ impl Resolver<'_> {
 
     fn step_by_route(&self, question: &Question) -> Attempt<Step> {
         let route = self.view.route(&question.name);
+        if let Some(step) = self.nameserver_step(question, &route)? {
+            return Ok(step);
+        }
         if let Some(answer) = self.locally(question, &route) {
             return Ok(Step { answer, follow: None });
         }
@@ -141,6 +148,30 @@ impl Resolver<'_> {
             HostReply::Unchased(reply) => translation.apply(reply, |_| false),
             HostReply::Final(answer) => Step { answer, follow: None },
         })
+    }
+
+    /// The step for a question about the zone's nameserver, if the cluster's DNS Service bears on the answer.
+    fn nameserver_step(&self, question: &Question, route: &Route<'_>) -> Attempt<Option<Step>> {
+        match (route, question.kind) {
+            (Route::Local(Local::Nameserver, zone), RecordType::A | RecordType::AAAA) => {
+                let answer = Answer::negative(ResponseCode::NoError, zone);
+                Ok(Some(Step { answer, follow: nameserver::service(&self.view.zone) }))
+            }
+            (Route::Local(Local::Apex, _), RecordType::NS) => {
+                let Some(service) = nameserver::service(&self.view.zone) else { return Ok(None) };
+                let mut addresses = Vec::new();
+                for kind in [RecordType::A, RecordType::AAAA] {
+                    let of_service = Question { name: service.clone(), kind, dnssec: question.dnssec };
+                    let answer = self.follow_aliases(of_service.clone())?;
+                    addresses.extend(hosts::flatten(&of_service, answer).answers);
+                }
+                if addresses.is_empty() {
+                    return Ok(None);
+                }
+                Ok(Some(Step { answer: nameserver::ns_record(question, &service, addresses), follow: None }))
+            }
+            _ => Ok(None),
+        }
     }
 
     fn ask(&self, name: &Name, kind: RecordType, question: &Question) -> Attempt<Message> {

@@ -164,3 +164,32 @@ fn an_answer_that_proves_a_name_ends_its_cached_nxdomains() {
     assert_eq!(server.lookup(WEB), "10.0.0.1");
     assert_eq!(codes(), [NoError; 2]);
 }
+
+#[test]
+fn the_zones_nameserver_has_the_addresses_of_the_dns_service_if_that_is_mapped() {
+    const NS_DNS: &str = "ns.dns.cluster.local.";
+    let upstream = Upstream::start(|asked| {
+        vec![match (asked.name().as_str(), asked.kind()) {
+            ("ours.home.svc.cluster.local.", A) => asked.answer(&["@ 30 A 10.96.0.53"]),
+            ("circle.home.svc.cluster.local.", _) => asked.answer(&[&format!("@ 30 CNAME {NS_DNS}")]),
+            _ => asked.answer(&[]),
+        }]
+    });
+    for (mapping, target, address) in [
+        ("kube-dns.kube-system: ours.home", "kube-dns.kube-system.svc.cluster.local.", "10.96.0.53"),
+        ("kube-dns.kube-system: circle.home", NS_DNS, ""),
+        ("shop: h1", NS_DNS, ""),
+    ] {
+        let server = Server::launch(upstream.address, &[], |path| std::fs::write(path, mapping).unwrap());
+        eventually("readiness", || server.is_ready());
+        let reply = server.udp(&query("cluster.local.", NS));
+        assert_eq!([data(&reply.answers), data(&reply.additionals)], [target, address], "{mapping}");
+        assert!(reply.additionals.iter().all(|record| record.name.to_ascii() == target));
+
+        let reply = server.udp(&query(NS_DNS, A));
+        assert_eq!((reply.response_code, data(&reply.answers).as_str()), (NoError, address), "{mapping}");
+        let reply = server.udp(&query(NS_DNS, AAAA));
+        assert_eq!((reply.response_code, reply.answers.len()), (NoError, 0), "{mapping}");
+        assert_eq!(reply.authorities[0].name.to_ascii(), "cluster.local.");
+    }
+}
