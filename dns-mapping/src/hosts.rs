@@ -27,8 +27,10 @@ impl FromStr for HostPattern {
         let pattern = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         let is_plain = pattern.strip_prefix("*.").unwrap_or(&pattern).bytes().all(is_allowed);
-        let name = Name::from_labels(pattern.split('.').map(str::as_bytes)).ok().filter(|_| is_plain);
-        name.map(Self).ok_or_else(|| NameError::new(text, "a domain name, or *. and a domain name"))
+        match Name::from_labels(pattern.split('.').map(str::as_bytes)) {
+            Ok(name) if is_plain => Ok(Self(name)),
+            _ => Err(NameError::new(text, "a domain name, or *. and a domain name")),
+        }
     }
 }
 
@@ -38,11 +40,11 @@ impl fmt::Display for HostPattern {
     }
 }
 
-/// What such a name leads to.
+/// What a name in `hosts` leads to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HostTarget {
-    /// These, of either IP family.
+    /// Fixed addresses, of either IP family.
     Addresses(Vec<IpAddr>),
     /// The addresses that the workspace gets for this Service.
     Service(WorkspaceKey),
@@ -77,7 +79,7 @@ impl HostTarget {
     }
 }
 
-/// One workspace's entries.
+/// The names that one workspace answers for itself, each with what it leads to.
 pub type Hosts = BTreeMap<HostPattern, HostTarget>;
 
 /// The most specific entry for `name`. The caller sees to it that the name is in no cluster zone.

@@ -7,11 +7,11 @@ use crate::{Entry, EntryError};
 /// One workspace's entries. Each workspace key occurs once; a host key may have several.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mapping {
-    /// Sorted by the workspace's namespace, then Service, so a namespace's entries lie together.
+    /// The entries, sorted by the workspace's namespace, then Service, so a namespace's entries lie together.
     entries: Vec<Entry>,
     /// Positions in `entries`, sorted likewise by the host's side.
     by_host: Vec<usize>,
-    /// Sorted by the host's side; see [`Mapping::with_own_namespaces`].
+    /// A preview's own namespaces, sorted by the host's side; see [`Mapping::with_own_namespaces`].
     own_namespaces: Vec<Entry>,
 }
 
@@ -39,7 +39,8 @@ fn host_place(entry: &Entry) -> Place<'_> {
 impl Mapping {
     /// Builds a mapping from the good entries, and returns the others beside it.
     pub fn parse<K: AsRef<str>, V: AsRef<str>>(pairs: impl IntoIterator<Item = (K, V)>) -> (Self, Vec<Rejected>) {
-        let (mut parsed, mut rejected) = (Vec::new(), Vec::new());
+        let mut parsed = Vec::new();
+        let mut rejected = Vec::new();
         for (key, value) in pairs {
             match Entry::new(key.as_ref(), value.as_ref()) {
                 Ok(entry) => parsed.push(entry),
@@ -49,7 +50,7 @@ impl Mapping {
         parsed.sort_unstable_by(|a, b| (workspace_place(a), &a.host).cmp(&(workspace_place(b), &b.host)));
         parsed.dedup();
 
-        // In place, since a large mapping is built beside the one in force.
+        // Ambiguous entries are removed in place, to save memory: a large mapping is built beside the one in force.
         let rivals = parsed.chunk_by(|a, b| a.workspace == b.workspace).filter(|claims| claims.len() > 1);
         let ambiguous = BTreeSet::from_iter(rivals.map(|claims| claims[0].workspace.clone()));
         rejected.extend(ambiguous.iter().map(|key| Rejected { key: key.to_string(), reason: EntryError::Ambiguous }));
@@ -64,10 +65,12 @@ impl Mapping {
     /// The annotation on a preview's ConfigMap that holds its own namespaces, as `NAME=HOST_NAMESPACE,...`.
     pub const OWN_NAMESPACES: &str = "workspacedns.dev/own-namespaces";
 
-    /// Takes in that annotation's value: a preview's namespaces whose names the entries give to its base's.
+    /// Takes in the value of [`Self::OWN_NAMESPACES`]. It lists the preview's host namespaces whose workspace names the
+    /// entries map to the base's namespaces.
     ///
-    /// Such a host namespace's name then means what the workspace's does, so `db.$(POD_NAMESPACE)` finds the base's
-    /// `db` too. The digest leaves them out, since a nameserver that knows nothing of them is right about all else.
+    /// The name of such a host namespace then means the same as its workspace name, so `db.$(POD_NAMESPACE)` finds the
+    /// base's `db` too. The digest leaves these namespaces out, since a nameserver that does not know them still
+    /// answers every other name rightly.
     #[must_use]
     pub fn with_own_namespaces(mut self, annotation: &str) -> Self {
         let entries = annotation.split(',').filter_map(|pair| pair.split_once('=')).flat_map(|(a, b)| Entry::new(a, b));
@@ -81,7 +84,7 @@ impl Mapping {
         &self.own_namespaces
     }
 
-    /// The workspace's name for one of those host namespaces.
+    /// The workspace's name for a host namespace that is one of a preview's own.
     pub(crate) fn name_of_own(&self, host_namespace: &str) -> Option<&str> {
         let position = self.own_namespaces.binary_search_by_key(&host_namespace, |entry| entry.host.as_str()).ok()?;
         Some(self.own_namespaces[position].workspace.as_str())

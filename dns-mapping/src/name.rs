@@ -102,10 +102,11 @@ impl FromStr for Zone {
     /// Ignores letter case and a final dot.
     fn from_str(text: &str) -> Result<Self, NameError> {
         let zone = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
-        let valid = zone.len() <= 128 && zone.split('.').all(is_label);
-        let name = Name::from_labels(zone.split('.').map(str::as_bytes)).ok().filter(|_| valid);
-        let expected = "a zone (DNS labels joined by dots, at most 128 characters)";
-        name.map(Self).ok_or_else(|| NameError::new(text, expected))
+        let is_valid = zone.len() <= 128 && zone.split('.').all(is_label);
+        match Name::from_labels(zone.split('.').map(str::as_bytes)) {
+            Ok(name) if is_valid => Ok(Self(name)),
+            _ => Err(NameError::new(text, "a zone (DNS labels joined by dots, at most 128 characters)")),
+        }
     }
 }
 

@@ -17,9 +17,10 @@ pub struct Settings {
     pub zone: Zone,
     /// What to do with cluster names outside the mapping.
     pub unmapped: Unmapped,
-    /// None lies inside a cluster zone; see [`Settings::check`].
+    /// The zones with servers of their own. None lies inside a cluster zone; see [`Settings::check`].
     pub stub_zones: StubZones,
-    /// They win over stub zones and upstreams, and lose to the cluster zones.
+    /// The names that the workspace answers for itself. They win over stub zones and upstreams, and lose to the cluster
+    /// zones.
     pub hosts: Hosts,
 }
 
@@ -53,8 +54,8 @@ struct Stored {
 }
 
 impl Settings {
-    /// The annotation on a nameserver's ConfigMap that holds them. An entry in `data` would be read as a namespace,
-    /// and after a rollback an older manager would remove an annotation under `workspacedns.dev/`.
+    /// The annotation on a nameserver's ConfigMap that holds the settings. An entry in `data` would be read as a
+    /// namespace, and after a rollback an older manager would remove an annotation under `workspacedns.dev/`.
     pub const ANNOTATION: &str = "server.workspacedns.dev/settings";
 
     /// Settings with these stub zones' servers, which may come in any order of zones.
@@ -77,7 +78,8 @@ impl Settings {
             let servers = servers.iter().map(ToString::to_string);
             (stub.to_string(), servers.collect())
         });
-        let (zone, unmapped) = (Some(self.zone.to_string()), Some(self.unmapped));
+        let zone = Some(self.zone.to_string());
+        let unmapped = Some(self.unmapped);
         let hosts = self.hosts.iter().map(|(pattern, target)| (pattern.to_string(), target.items()));
         let hosts = (!self.hosts.is_empty()).then(|| hosts.collect());
         serde_json::json!(Stored { zone, unmapped, stub_zones: Some(stub_zones.collect()), hosts }).to_string()
@@ -104,7 +106,7 @@ impl Settings {
         Ok(self)
     }
 
-    /// Whether a nameserver on a host with this cluster domain can use them.
+    /// Whether a nameserver on a host with this cluster domain can use these settings.
     pub fn check(&self, host_zone: &Zone) -> Result<(), SettingsError> {
         for (stub, servers) in &self.stub_zones {
             if let Some(zone) = [&self.zone, host_zone].into_iter().find(|zone| zone.contains(stub.name())) {

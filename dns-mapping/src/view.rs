@@ -9,7 +9,7 @@ use crate::{Entry, HostName, Mapping, WorkspaceName, Zone, mapping::Place};
 /// What to do with a cluster name that the mapping does not cover.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Unmapped {
-    /// It does not exist.
+    /// The name does not exist.
     #[default]
     Hide,
     /// Ask the host. This shows other tenants' names, and is meant for adoption.
@@ -66,7 +66,7 @@ pub enum Local {
 pub struct Lookup<'a> {
     /// The name to ask.
     pub host_name: HostName,
-    /// Why the workspace may see it.
+    /// Why the workspace may see the host name.
     pub via: Via<'a>,
     /// The zone that the workspace asked in.
     pub zone: &'a Zone,
@@ -75,11 +75,11 @@ pub struct Lookup<'a> {
 /// Why a workspace may see a host name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Via<'a> {
-    /// It asked by its own name, which this entry maps.
+    /// The workspace asked by its own name, which this entry maps.
     Entry(&'a Entry),
-    /// It asked by the host's name for what this entry maps.
+    /// The workspace asked by the host's name for what this entry maps.
     HostName(&'a Entry),
-    /// No entry covers it, and the view says [`Unmapped::Forward`].
+    /// No entry covers the name, and the view says [`Unmapped::Forward`].
     Unmapped,
 }
 
@@ -124,7 +124,10 @@ impl<'a> Object<'a> {
 
     /// The address that a pod record spells with hyphens.
     fn pod_address(&self) -> Option<IpAddr> {
-        let label = str::from_utf8(self.prefix.first().filter(|_| self.kind == b"pod")?).ok()?;
+        if self.kind != b"pod" {
+            return None;
+        }
+        let label = str::from_utf8(self.prefix.first()?).ok()?;
         [".", ":"].iter().find_map(|separator| label.replace('-', separator).parse().ok())
     }
 }
@@ -166,24 +169,32 @@ impl View {
             None => Route::Local(Local::Impossible, zone),
         };
 
-        let (own_zone, namespace) = (*zone == self.zone, object.place.0);
-        let own_namespace = own_zone && self.mapping.has_workspace_namespace(namespace);
-        let own_name = self.mapping.name_of_own(namespace).filter(|_| !own_namespace);
-        let is_preview = || self.mapping.own_namespaces().iter().any(|own| own.workspace.as_str() == namespace);
-        if object.is_namespace() && (own_namespace || own_name.is_some() || self.mapping.has_host_namespace(namespace))
-        {
+        let namespace = object.place.0;
+        let in_workspace_zone = *zone == self.zone;
+        let is_workspace_namespace = in_workspace_zone && self.mapping.has_workspace_namespace(namespace);
+        // A preview's pods may ask by the host's name for one of its own namespaces. A workspace's name wins a clash.
+        let preview_name = if is_workspace_namespace { None } else { self.mapping.name_of_own(namespace) };
+        let is_preview_namespace = || {
+            let mut of_preview = self.mapping.own_namespaces().iter();
+            preview_name.is_some()
+                || (in_workspace_zone && of_preview.any(|entry| entry.workspace.as_str() == namespace))
+        };
+        let namespace_exists =
+            || is_workspace_namespace || preview_name.is_some() || self.mapping.has_host_namespace(namespace);
+        if object.is_namespace() && namespace_exists() {
             Route::Local(Local::Empty, zone)
-        } else if let Some(address) = object.pod_address().filter(|_| own_name.is_some() || (own_zone && is_preview()))
+        } else if let Some(address) = object.pod_address()
+            && is_preview_namespace()
         {
             Route::Local(Local::Pod(address), zone)
-        } else if own_zone && let Some(entry) = self.mapping.forward(object.place) {
+        } else if in_workspace_zone && let Some(entry) = self.mapping.forward(object.place) {
             ask((entry.host.namespace(), entry.host.service()), Via::Entry(entry))
-        } else if own_namespace && let Some(address) = object.pod_address() {
+        } else if is_workspace_namespace && let Some(address) = object.pod_address() {
             Route::Local(Local::Pod(address), zone)
         } else if let Some(entry) = self.mapping.backward(object.place).next() {
-            // In the workspace's zone too: that is where the search path puts `web.$(POD_NAMESPACE)`.
+            // A host name works in the workspace's zone too, where the search path puts `web.$(POD_NAMESPACE)`.
             ask(object.place, Via::HostName(entry))
-        } else if let Some(entry) = own_name.and_then(|name| self.mapping.forward((name, object.place.1))) {
+        } else if let Some(entry) = preview_name.and_then(|name| self.mapping.forward((name, object.place.1))) {
             ask((entry.host.namespace(), entry.host.service()), Via::Entry(entry))
         } else if self.unmapped == Unmapped::Forward {
             ask(object.place, Via::Unmapped)
@@ -196,7 +207,7 @@ impl View {
     ///
     /// A host name may have several. `asked` is the lookup whose reply holds the name, and its entry goes first.
     pub fn map_back(&self, name: &HostName, asked: Option<&Lookup<'_>>) -> Option<WorkspaceName> {
-        let object = Object::parse(name, &self.host_zone).ok().filter(|_| self.host_zone.contains(name))?;
+        let object = self.host_object(name)?;
         let through = |entry: &Entry| object.at((entry.workspace.namespace(), entry.workspace.service()), &self.zone);
         let preferred = asked.and_then(|lookup| match lookup.via {
             Via::Entry(entry) => through(entry),
@@ -211,8 +222,14 @@ impl View {
 
     /// The host namespace and Service that a host name lies under.
     pub fn service_of<'a>(&self, name: &'a HostName) -> Option<(&'a str, &'a str)> {
-        let (namespace, service) =
-            Object::parse(name, &self.host_zone).ok().filter(|_| self.host_zone.contains(name))?.place;
+        let (namespace, service) = self.host_object(name)?.place;
         Some((namespace, service?))
+    }
+
+    fn host_object<'a>(&self, name: &'a HostName) -> Option<Object<'a>> {
+        if !self.host_zone.contains(name) {
+            return None;
+        }
+        Object::parse(name, &self.host_zone).ok()
     }
 }

@@ -42,8 +42,12 @@ impl Config {
     }
 
     /// What `hosts` gives a name.
-    pub(crate) fn host(&self, name: &Name) -> Option<&HostTarget> {
-        find_host(&self.hosts, name).filter(|_| self.view.zone_of(name).is_none()).map(|(_, target)| target)
+    pub(crate) fn hosts_target(&self, name: &Name) -> Option<&HostTarget> {
+        let (_, target) = find_host(&self.hosts, name)?;
+        if self.view.zone_of(name).is_some() {
+            return None;
+        }
+        Some(target)
     }
 
     /// The innermost stub zone that holds `name`.
@@ -51,9 +55,13 @@ impl Config {
         self.stub_zones.keys().filter(|zone| zone.contains(name)).max_by_key(|zone| zone.name().len())
     }
 
-    /// A stub zone opens a zone that would be hidden.
+    /// The hidden zone that holds `name`, unless a stub zone opens that name.
     pub(crate) fn hidden_zone(&self, name: &Name) -> Option<&'static Zone> {
-        self.view.hidden_zone(name).filter(|_| self.stub_zone(name).is_none())
+        let zone = self.view.hidden_zone(name)?;
+        if self.stub_zone(name).is_some() {
+            return None;
+        }
+        Some(zone)
     }
 
     pub(crate) fn destination(&self, name: &Name) -> Destination {
@@ -67,8 +75,11 @@ impl Config {
         }
     }
 
-    /// `None` for a name that the host's DNS is asked.
+    /// The servers of the stub zone that holds `name`, or `None` if the name goes to the host's DNS.
     pub(crate) fn stub_servers(&self, name: &Name) -> Option<&Vec<SocketAddr>> {
-        self.stub_zones.get(self.stub_zone(name).filter(|_| self.view.zone_of(name).is_none())?)
+        if self.view.zone_of(name).is_some() {
+            return None;
+        }
+        self.stub_zones.get(self.stub_zone(name)?)
     }
 }

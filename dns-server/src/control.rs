@@ -14,6 +14,7 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use tokio::sync::watch;
 
 use crate::{
+    ids::WorkspaceId,
     metrics,
     roster::{Enrolled, Roster},
     upstream::Monitor,
@@ -21,11 +22,11 @@ use crate::{
 
 pub(crate) struct Control {
     pub(crate) roster: Roster,
-    /// Whether the source has given all that is to be served. It stays so.
+    /// Whether the source has given all that is to be served. Once true, this stays true.
     pub(crate) has_loaded: AtomicBool,
     /// When the API server last answered. `None` for a mapping from a file.
     pub(crate) api_contact: Mutex<Option<Instant>>,
-    /// Set for a pod that starts beside one that serves.
+    /// A pod that starts beside a serving one stays unready until this time.
     pub(crate) not_ready_before: Mutex<Option<Instant>>,
     /// Whether this pod may stop without leaving a workspace unserved.
     pub(crate) replaced: watch::Sender<bool>,
@@ -76,7 +77,7 @@ impl Control {
             mapping_digest: config.has_mapping.then(|| config.view.mapping.digest()),
             zone: config.view.zone.to_string(),
             settings: Some(config.settings().to_json()),
-            workspace: tenant.workspace.clone(),
+            workspace: tenant.workspace.as_deref().map(str::to_owned),
             port: self.is_pool.then(|| tenant.address.port()),
             ..self.own_status()
         }
@@ -116,7 +117,9 @@ impl daemon::http::Observed for Control {
     fn status(&self) -> Option<String> {
         let tenants = self.roster.all();
         let status = if self.is_pool {
-            let ports = tenants.iter().filter_map(|tenant| Some((tenant.workspace.clone()?, tenant.address.port())));
+            let ports = tenants
+                .iter()
+                .filter_map(|tenant| Some((tenant.workspace.as_deref()?.to_owned(), tenant.address.port())));
             Status { workspaces: Some(ports.collect()), ..self.own_status() }
         } else {
             self.tenant_status(tenants.first()?)
@@ -125,14 +128,16 @@ impl daemon::http::Observed for Control {
     }
 
     fn status_of(&self, workspace: &str) -> Option<String> {
-        serde_json::to_string(&self.tenant_status(&*self.roster.find(Some(workspace))?)).ok()
+        let tenant = self.roster.find(Some(&WorkspaceId::new(workspace)))?;
+        serde_json::to_string(&self.tenant_status(&tenant)).ok()
     }
 
     async fn private(&self, path: &str) -> Option<String> {
         let workspace = match path.strip_prefix("/lookups")? {
             "" => None,
-            rest => Some(rest.strip_prefix('/')?),
+            rest => Some(WorkspaceId::new(rest.strip_prefix('/')?)),
         };
-        serde_json::to_string(&self.roster.lookups(&*self.roster.find(workspace)?).await?).ok()
+        let tenant = self.roster.find(workspace.as_ref())?;
+        serde_json::to_string(&self.roster.lookups(&tenant).await?).ok()
     }
 }

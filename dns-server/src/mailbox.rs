@@ -45,7 +45,7 @@ impl<T> Clone for Sender<T> {
 }
 
 impl<T> Receiver<T> {
-    /// It stays readable if more may be left.
+    /// Takes up to `most` messages. The receiver stays readable if more may be left.
     pub(crate) fn take(&self, most: usize) -> Vec<T> {
         let _ = self.bell.read();
         let messages = Vec::from_iter(self.messages.try_iter().take(most));

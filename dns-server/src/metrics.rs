@@ -19,6 +19,8 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
+use crate::ids::WorkspaceId;
+
 /// Where a query's answer came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -32,7 +34,7 @@ pub(crate) enum Outcome {
 }
 
 const OUTCOMES: [&str; 7] = ["cached", "local", "forwarded", "stale", "failed", "overloaded", "rejected"];
-/// Indexed by the code's number.
+/// The labels of the response codes, indexed by the code's number.
 const CODES: [&str; 7] = ["NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "other"];
 
 impl Outcome {
@@ -57,7 +59,7 @@ pub(crate) struct UpstreamLabels {
     /// `None` for the host's DNS.
     pub(crate) stub_zone: Option<Zone>,
     /// Whose stub zone it is. `None` outside a pool.
-    pub(crate) workspace: Option<String>,
+    pub(crate) workspace: Option<WorkspaceId>,
 }
 
 impl UpstreamLabels {
@@ -157,8 +159,8 @@ pub(crate) struct Series {
 
 impl Series {
     /// A dedicated nameserver names no workspace.
-    pub(crate) fn new(families: Arc<Families>, workspace: Option<&str>) -> Self {
-        Self { families, labels: Vec::from_iter(workspace.map(|id| ("workspace", id.to_owned().into()))) }
+    pub(crate) fn new(families: Arc<Families>, workspace: Option<&WorkspaceId>) -> Self {
+        Self { families, labels: Vec::from_iter(workspace.map(|id| ("workspace", id.to_string().into()))) }
     }
 
     fn with(&self, more: &[(&'static str, &'static str)]) -> Labels {
@@ -182,7 +184,7 @@ impl Series {
     }
 }
 
-/// Of where a tenant's mapping and settings come from.
+/// The metrics of the loading of a tenant's mapping and settings.
 pub(crate) struct SourceMetrics {
     pub(crate) series: Series,
     pub(crate) mapping_entries: Gauge,
@@ -209,7 +211,7 @@ impl SourceMetrics {
 
 pub(crate) struct TenantMetrics {
     series: Series,
-    /// Its members of `queries`, so that counting a query costs no hashing.
+    /// The tenant's series of the family `queries`, kept here so that counting a query costs no hashing.
     counters: [[OnceLock<Counter>; CODES.len()]; OUTCOMES.len()],
     pub(crate) dropped: Counter,
     pub(crate) unmapped: Counter,
@@ -241,7 +243,7 @@ impl TenantMetrics {
         self.counters[outcome as usize][code].get_or_init(create).inc();
     }
 
-    /// For the logs. `None` on a dedicated nameserver.
+    /// The workspace to name in the logs. `None` on a dedicated nameserver.
     pub(crate) fn workspace(&self) -> Option<&str> {
         self.series.labels.first().map(|(_, id)| &**id)
     }
@@ -255,7 +257,7 @@ mod tests {
     fn only_a_pools_series_name_their_workspace_and_they_go_with_it() {
         for (workspace, line) in [(None, "cache_bytes 0"), (Some("a"), r#"cache_bytes{workspace="a"} 0"#)] {
             let mut registry = Registry::default();
-            let series = Series::new(Families::new(&mut registry), workspace);
+            let series = Series::new(Families::new(&mut registry), workspace.map(WorkspaceId::new).as_ref());
             TenantMetrics::new(series.clone()).count(Outcome::Stale, ResponseCode::BADVERS);
             SourceMetrics::new(series.clone()).count_reload(true);
             let samples = || {

@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Context;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use daemon::connections::parse_listen;
 use dns_mapping::{Settings, Unmapped, Zone, parse_server, parse_stub_zone};
 
@@ -53,8 +54,8 @@ pub struct Options {
     #[arg(value_parser = parse_stub_zone)]
     stub_zone: Vec<(Zone, SocketAddr)>,
     /// Cluster names outside the mapping: hide them, or forward them and show other tenants' names
-    #[arg(long, env = "UNMAPPED", default_value = "hide", value_parser = ["hide", "forward"], ignore_case = true)]
-    unmapped: String,
+    #[arg(long, env = "UNMAPPED", default_value = "hide", value_parser = unmapped_parser(), ignore_case = true)]
+    unmapped: Unmapped,
     /// The most memory that a workspace's cached answers may take
     #[arg(long, env = "CACHE_BYTES", default_value_t = 2 << 20, value_name = "BYTES")]
     cache_bytes: u32,
@@ -89,10 +90,9 @@ pub struct Options {
 }
 
 impl Options {
-    /// What holds until the ConfigMap gives other settings.
+    /// The settings that hold until the ConfigMap gives others.
     pub(crate) fn settings(&self) -> anyhow::Result<Settings> {
-        let unmapped = if self.unmapped.eq_ignore_ascii_case("forward") { Unmapped::Forward } else { Unmapped::Hide };
-        let settings = Settings::new(self.zone.clone(), unmapped, self.stub_zone.clone());
+        let settings = Settings::new(self.zone.clone(), self.unmapped, self.stub_zone.clone());
         settings.check(&self.host_zone).context("--stub-zone")?;
         Ok(settings)
     }
@@ -119,7 +119,12 @@ impl Options {
     }
 }
 
-/// Reads only those lines, since a node's search domains and options need not be ones that hickory accepts.
+fn unmapped_parser() -> impl TypedValueParser<Value = Unmapped> {
+    let parse = |word: String| if word.eq_ignore_ascii_case("forward") { Unmapped::Forward } else { Unmapped::Hide };
+    PossibleValuesParser::new(["hide", "forward"]).map(parse)
+}
+
+/// Reads only the `nameserver` lines, since hickory may refuse a node's search domains and options.
 fn nameservers_in(resolv_conf: &str) -> anyhow::Result<Vec<SocketAddr>> {
     let lines = resolv_conf.lines().filter(|line| line.trim_start().starts_with("nameserver"));
     let (config, _) = hickory_resolver::system_conf::parse_resolv_conf(Vec::from_iter(lines).join("\n"))?;

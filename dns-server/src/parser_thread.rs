@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::task::{JoinError, spawn_blocking};
 
-/// Far more than the largest mapping takes on a starved node.
+/// A job that lasts this long counts as hung. Parsing a mapping is meant to take a small part of it.
 const LONGEST_JOB: Duration = Duration::from_secs(30);
 
-/// It is given one job at a time, so no later mapping loads while a job hangs.
+/// The thread is given one job at a time, so no later mapping loads while a job hangs.
 #[derive(Default)]
 pub(crate) struct ParserThread {
     busy_since: Mutex<Option<Instant>>,

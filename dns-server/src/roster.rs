@@ -7,7 +7,7 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicU32, Ordering::Relaxed},
     },
     time::Instant,
 };
@@ -22,18 +22,19 @@ use tokio::task::JoinHandle;
 use crate::{
     Options,
     config::Config,
+    ids::{TenantId, WorkspaceId},
     listen,
     metrics::{Families, Series, SourceMetrics, TenantMetrics},
     parser_thread::ParserThread,
-    server::{Handle, QueryLog, Served, TenantId},
+    server::{Handle, QueryLog, Served},
     tenant::{Limits, Tenant},
     upstream::Monitor,
 };
 
-/// One tenant.
+/// What is known of one tenant outside the loop.
 pub(crate) struct Enrolled {
     /// `None` on a dedicated nameserver.
-    pub(crate) workspace: Option<String>,
+    pub(crate) workspace: Option<WorkspaceId>,
     pub(crate) address: SocketAddr,
     pub(crate) metrics: SourceMetrics,
     id: TenantId,
@@ -46,11 +47,14 @@ impl Enrolled {
     }
 }
 
-/// A tenant, and the task that accepts its TCP clients.
-type Entry = (Arc<Enrolled>, JoinHandle<Infallible>);
+struct Running {
+    tenant: Arc<Enrolled>,
+    /// The task that accepts the tenant's TCP clients.
+    tcp_clients: JoinHandle<Infallible>,
+}
 
 pub(crate) struct Roster {
-    /// What holds where a source gives no settings.
+    /// The settings from the command line, which hold where the ConfigMap gives none.
     pub(crate) flags: Settings,
     pub(crate) host_zone: Zone,
     pub(crate) parser: ParserThread,
@@ -60,8 +64,8 @@ pub(crate) struct Roster {
     pub(crate) server: Handle,
     monitor: Arc<Monitor>,
     families: Arc<Families>,
-    next_id: AtomicUsize,
-    tenants: Mutex<BTreeMap<TenantId, Entry>>,
+    next_id: AtomicU32,
+    tenants: Mutex<BTreeMap<TenantId, Running>>,
 }
 
 impl Roster {
@@ -81,48 +85,51 @@ impl Roster {
             server,
             monitor,
             families: Families::new(registry),
-            next_id: AtomicUsize::new(0),
+            next_id: AtomicU32::new(0),
             tenants: Mutex::default(),
         })
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Enrolled>> {
-        self.tenants.lock().values().map(|(tenant, _)| tenant.clone()).collect()
+        self.tenants.lock().values().map(|running| running.tenant.clone()).collect()
     }
 
     /// `None` names a dedicated nameserver's one tenant.
-    pub(crate) fn find(&self, workspace: Option<&str>) -> Option<Arc<Enrolled>> {
-        self.all().into_iter().rfind(|tenant| tenant.workspace.as_deref() == workspace)
+    pub(crate) fn find(&self, workspace: Option<&WorkspaceId>) -> Option<Arc<Enrolled>> {
+        self.all().into_iter().rfind(|tenant| tenant.workspace.as_ref() == workspace)
     }
 
     pub(crate) async fn lookups(&self, tenant: &Enrolled) -> Option<Lookups> {
-        let (names, now) = (self.server.counted_names(tenant.id).await?, Instant::now());
+        let names = self.server.counted_names(tenant.id).await?;
+        let now = Instant::now();
         Some(Lookups { names: names.iter().filter_map(|name| name.report(now)).collect() })
     }
 
     /// Starts to serve a tenant, which has no mapping yet.
-    pub(crate) async fn add(&self, workspace: Option<&str>, address: SocketAddr) -> io::Result<Arc<Enrolled>> {
+    pub(crate) async fn add(&self, workspace: Option<&WorkspaceId>, address: SocketAddr) -> io::Result<Arc<Enrolled>> {
         let (socket, tcp) = listen::bind(address)?;
-        let (id, address) = (self.next_id.fetch_add(1, Relaxed), tcp.local_addr()?);
+        let id = TenantId(self.next_id.fetch_add(1, Relaxed));
+        let address = tcp.local_addr()?;
         let config = Arc::new(Config::new(self.flags.clone(), self.host_zone.clone(), None));
         let series = Series::new(self.families.clone(), workspace);
         let served = Served {
             tenant: Tenant::new(config.clone(), self.limits, TenantMetrics::new(series.clone())),
             socket,
             groups: self.monitor.groups(id, workspace, &config.stub_zones),
-            query_log: self.log_queries.then(|| QueryLog::new(workspace)),
+            query_log: self.log_queries.then(|| QueryLog::new(workspace.cloned())),
         };
         self.server.add(id, served).await.inspect_err(|_| self.forget(id, &series))?;
-        let (workspace, metrics) = (workspace.map(str::to_owned), SourceMetrics::new(series));
+        let workspace = workspace.cloned();
+        let metrics = SourceMetrics::new(series);
         let tenant = Arc::new(Enrolled { workspace, address, metrics, id, config: config.into() });
         let tcp_clients = tokio::spawn(listen::tcp::serve(tcp, self.max_tcp_connections, self.server.clone(), id));
-        self.tenants.lock().insert(id, (tenant.clone(), tcp_clients));
+        self.tenants.lock().insert(id, Running { tenant: tenant.clone(), tcp_clients });
         Ok(tenant)
     }
 
     /// Returns once the tenant's port is free. Its TCP connections close when they have written their last replies.
     pub(crate) async fn remove(&self, tenant: &Enrolled) {
-        let Some((_, tcp_clients)) = self.tenants.lock().remove(&tenant.id) else { return };
+        let Some(Running { tcp_clients, .. }) = self.tenants.lock().remove(&tenant.id) else { return };
         tcp_clients.abort();
         let _ = tcp_clients.await;
         self.server.remove(tenant.id).await;
@@ -136,12 +143,13 @@ impl Roster {
 
     /// Applies a configuration from the next query on. Returns whether it differs from the one in force.
     pub(crate) async fn configure(&self, tenant: &Enrolled, config: Config) -> bool {
-        let (old, config) = (tenant.config(), Arc::new(config));
+        let old = tenant.config();
+        let config = Arc::new(config);
         if old == config {
             return false;
         }
         let stubs = (old.stub_zones != config.stub_zones)
-            .then(|| self.monitor.set_stub_zones(tenant.id, tenant.workspace.as_deref(), &config.stub_zones));
+            .then(|| self.monitor.set_stub_zones(tenant.id, tenant.workspace.as_ref(), &config.stub_zones));
         self.server.configure(tenant.id, config.clone(), stubs).await;
         tenant.metrics.mapping_entries.set(config.view.mapping.entries().len() as i64);
         tenant.config.store(config);

@@ -25,7 +25,8 @@ impl Throttle {
     pub(crate) fn admit(&self) -> Option<u64> {
         let mut window = self.window.lock();
         if window.start.elapsed() >= self.period {
-            (window.start, window.logged) = (Instant::now(), 0);
+            window.start = Instant::now();
+            window.logged = 0;
         }
         if window.logged == self.lines {
             window.suppressed += 1;

@@ -86,13 +86,13 @@ impl Inbox {
 ///
 /// nix hands the kernel all the room that a header has for control messages, and the kernel refuses room that is
 /// unused. So each kind of source has headers of its own.
-pub(crate) struct Sender {
+pub(crate) struct BatchSender {
     without_source: MultiHeaders<SockaddrStorage>,
     with_v4_source: MultiHeaders<SockaddrStorage>,
     with_v6_source: MultiHeaders<SockaddrStorage>,
 }
 
-impl Sender {
+impl BatchSender {
     pub(crate) fn new() -> Self {
         Self {
             without_source: MultiHeaders::preallocate(BATCH, None),
@@ -128,19 +128,19 @@ impl Sender {
 
 /// Replies that wait for the end of the loop's turn.
 pub(crate) struct Outbox {
-    sender: Sender,
+    sender: BatchSender,
     socket: RawFd,
     replies: [Vec<u8>; BATCH],
-    /// One for each reply that is ready.
+    /// The destination of each reply that is ready.
     clients: Vec<Option<SockaddrStorage>>,
-    /// One for each reply that is ready.
+    /// The source address of each reply that is ready.
     sources: Vec<LocalAddress>,
 }
 
 impl Outbox {
     pub(crate) fn new() -> Self {
         Self {
-            sender: Sender::new(),
+            sender: BatchSender::new(),
             socket: -1,
             replies: Default::default(),
             clients: Vec::with_capacity(BATCH),

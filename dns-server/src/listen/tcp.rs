@@ -13,22 +13,23 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    server::{Handle, Outgoing, TenantId},
+    ids::TenantId,
+    server::{Handle, Outgoing},
     wire::{ADVERTISED_PAYLOAD, LONGEST_QUERY},
 };
 
-/// For a whole query to arrive, so that trickling bytes gains a client nothing.
+/// The time in which a whole query must arrive, so that trickling bytes gains a client nothing.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long a large reply waits behind another. It is short, since only time bounds the memory of those that wait.
+/// How long a large reply waits behind another. Only this time bounds the memory of waiting replies, so it is short.
 const LONGEST_HOLD: Duration = Duration::from_millis(50);
-/// Queries under way on one connection. More wait in its socket.
+/// How many queries one connection may have under way. Further queries wait in its socket.
 const PIPELINE: usize = 8;
 /// The kernel's buffers count towards the pod's memory, and would grow to megabytes each. It doubles these figures.
 const SEND_BUFFER: usize = 8 << 10;
 const RECEIVE_BUFFER: usize = 4 << 10;
 
-/// Accepted connections inherit these.
+/// Sets the limits that accepted connections inherit from the listener.
 pub(super) fn bound_buffers(listener: &TcpListener) -> io::Result<()> {
     let socket = SockRef::from(listener);
     socket.set_send_buffer_size(SEND_BUFFER)?;
@@ -44,8 +45,8 @@ pub(crate) async fn serve(listener: TcpListener, cap: usize, server: Handle, ten
     let port_closed = CancellationToken::new();
     let _cancel_on_drop = port_closed.clone().drop_guard();
     daemon::connections::accept(&listener, cap, |stream, client| {
-        let large_turn = Semaphore::new(1).into();
-        let connection = Connection { server: server.clone(), tenant, client, large_turn };
+        let large_reply_permit = Semaphore::new(1).into();
+        let connection = Connection { server: server.clone(), tenant, client, large_reply_permit };
         converse(stream, connection.into(), port_closed.clone())
     })
     .await
@@ -56,7 +57,7 @@ struct Connection {
     tenant: TenantId,
     client: SocketAddr,
     /// A connection holds one large reply at a time.
-    large_turn: Arc<Semaphore>,
+    large_reply_permit: Arc<Semaphore>,
 }
 
 impl Connection {
@@ -66,13 +67,14 @@ impl Connection {
         if !matches!(&outgoing, Outgoing::Answer(_, reply) if reply.encoded.len() > ADVERTISED_PAYLOAD.into()) {
             return Some((outgoing, None));
         }
-        if let Ok(Ok(turn)) = timeout(LONGEST_HOLD, self.large_turn.clone().acquire_owned()).await {
-            return Some((outgoing, Some(turn)));
+        if let Ok(Ok(permit)) = timeout(LONGEST_HOLD, self.large_reply_permit.clone().acquire_owned()).await {
+            return Some((outgoing, Some(permit)));
         }
-        // The client has yet to read another. This one is let go, and asked for and counted again in its turn.
+        // The client has yet to read an earlier large reply. This reply is freed, and its query is asked and counted
+        // again once that one has been written.
         drop(outgoing);
-        let turn = self.large_turn.clone().acquire_owned().await.ok()?;
-        Some((ask().await?, Some(turn)))
+        let permit = self.large_reply_permit.clone().acquire_owned().await.ok()?;
+        Some((ask().await?, Some(permit)))
     }
 }
 
@@ -83,11 +85,11 @@ async fn converse(stream: TcpStream, connection: Arc<Connection>, port_closed: C
         Some((query, reader))
     });
     let queries = queries.take_until(port_closed.cancelled_owned());
-    // As tasks they run while a write blocks, and so let go of what they may not hold.
+    // Each query is a task, so that it runs while a write blocks and can free a large reply that waits too long.
     let tasks = queries.map(|query| AbortOnDropHandle::new(tokio::spawn(connection.clone().answer(query))));
     let mut replies = pin!(tasks.buffer_unordered(PIPELINE));
     while let Some(reply) = replies.next().await {
-        let Ok(Some((outgoing, _turn))) = reply else { continue };
+        let Ok(Some((outgoing, _permit))) = reply else { continue };
         let framed = frame(outgoing);
         if !matches!(timeout(WRITE_TIMEOUT, writer.write_all(&framed)).await, Ok(Ok(()))) {
             return;
@@ -98,7 +100,7 @@ async fn converse(stream: TcpStream, connection: Arc<Connection>, port_closed: C
 
 fn frame(outgoing: Outgoing) -> Vec<u8> {
     let wire = match outgoing {
-        Outgoing::Refusal(wire) => wire,
+        Outgoing::Rejection(wire) => wire,
         Outgoing::Answer(query, reply) => {
             let mut wire = Vec::new();
             reply.write(&query, u16::MAX, rand::random(), &mut wire);

@@ -3,19 +3,19 @@
 use dns_mapping::{HostTarget, WorkspaceName, Zone};
 use hickory_proto::rr::{RData, Record};
 
-use super::translate::Step;
+use super::translate::Hop;
 use crate::answer::{Answer, LOCAL_TTL, Question, soa};
 
-pub(super) fn step(question: &Question, target: &HostTarget, zone: &Zone) -> Step {
+pub(super) fn hop(question: &Question, target: &HostTarget, zone: &Zone) -> Hop {
     match target {
         HostTarget::Service(service) if question.kind.is_ip_addr() => {
             let name = zone.child(service.as_str().split('.').chain(["svc"]).map(str::as_bytes));
-            Step { answer: answer(question, []), follow: name.as_ref().map(WorkspaceName::new) }
+            Hop { answer: answer(question, []), follow: name.as_ref().map(WorkspaceName::new) }
         }
         HostTarget::Addresses(addresses) => {
-            Step { answer: answer(question, addresses.iter().map(|address| (*address).into())), follow: None }
+            Hop { answer: answer(question, addresses.iter().map(|address| (*address).into())), follow: None }
         }
-        _ => Step { answer: answer(question, []), follow: None },
+        _ => Hop { answer: answer(question, []), follow: None },
     }
 }
 

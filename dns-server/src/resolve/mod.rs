@@ -17,8 +17,8 @@ use hickory_proto::{
     rr::{Name, RData, Record, RecordType},
 };
 
-pub(crate) use self::replies::Replies;
-use self::translate::{Step, Translation, alias};
+pub(crate) use self::replies::UpstreamReplies;
+use self::translate::{Hop, Translation, alias};
 use crate::{
     answer::{Answer, Question, Trouble, is_failure},
     config::{Config, Destination},
@@ -32,7 +32,7 @@ const MAX_ALIASES: usize = 8;
 pub(crate) struct Need {
     pub(crate) destination: Destination,
     pub(crate) request: Request,
-    /// Whether it only serves to learn if the name is an alias.
+    /// Whether the request only serves to learn if the name is an alias.
     pub(crate) checks_for_alias: bool,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Need {
 pub(crate) fn resolve(
     config: &Config,
     question: &Question,
-    replies: &Replies,
+    replies: &UpstreamReplies,
     newest: Option<Message>,
 ) -> Result<Answer, Need> {
     let resolver =
@@ -55,7 +55,7 @@ pub(crate) fn resolve(
 struct Resolver<'a> {
     config: &'a Config,
     view: &'a View,
-    replies: &'a Replies,
+    replies: &'a UpstreamReplies,
     newest: Cell<Option<Message>>,
     shows_unmapped: Cell<bool>,
 }
@@ -66,7 +66,7 @@ enum Stop {
     Needs(Need),
 }
 
-type Attempt<T> = Result<T, Stop>;
+type Progress<T> = Result<T, Stop>;
 
 impl Resolver<'_> {
     /// The answer, if it needs no upstream.
@@ -81,10 +81,10 @@ impl Resolver<'_> {
         }
     }
 
-    fn follow_aliases(&self, mut question: Question) -> Attempt<Answer> {
+    fn follow_aliases(&self, mut question: Question) -> Progress<Answer> {
         let mut aliases: Vec<(WorkspaceName, Answer)> = Vec::new();
         let mut answer = loop {
-            let Step { answer, follow } = self.step(&question)?;
+            let Hop { answer, follow } = self.hop(&question)?;
             let Some(target) = follow else { break answer };
             aliases.push((std::mem::replace(&mut question.name, target), answer));
             if aliases.len() > MAX_ALIASES {
@@ -98,7 +98,7 @@ impl Resolver<'_> {
             let target = std::mem::replace(&mut question.name, owner);
             let external_name = self.view.zone_of(&question.name);
             answer = match external_name {
-                None if self.config.host(&question.name).is_some() => hosts::flatten(&question, answer),
+                None if self.config.hosts_target(&question.name).is_some() => hosts::flatten(&question, answer),
                 Some(zone) if matches!(self.view.route(&question.name), Route::Local(Local::Nameserver, _)) => {
                     nameserver::addresses(&question, answer, zone)
                 }
@@ -117,25 +117,26 @@ impl Resolver<'_> {
         Ok(answer)
     }
 
-    fn step(&self, question: &Question) -> Attempt<Step> {
-        if let Some(target) = self.config.host(&question.name) {
-            return Ok(hosts::step(question, target, &self.view.zone));
+    fn hop(&self, question: &Question) -> Progress<Hop> {
+        if let Some(target) = self.config.hosts_target(&question.name) {
+            return Ok(hosts::hop(question, target, &self.view.zone));
         }
-        let mut step = self.step_by_route(question)?;
-        step.answer.additionals.retain(|record| self.config.host(&record.name).is_none());
-        Ok(step)
+        let mut hop = self.hop_by_route(question)?;
+        hop.answer.additionals.retain(|record| self.config.hosts_target(&record.name).is_none());
+        Ok(hop)
     }
 
-    fn step_by_route(&self, question: &Question) -> Attempt<Step> {
+    fn hop_by_route(&self, question: &Question) -> Progress<Hop> {
         let route = self.view.route(&question.name);
-        if let Some(step) = self.nameserver_step(question, &route)? {
-            return Ok(step);
+        if let Some(hop) = self.nameserver_hop(question, &route)? {
+            return Ok(hop);
         }
         if let Some(answer) = self.locally(question, &route) {
-            return Ok(Step { answer, follow: None });
+            return Ok(Hop { answer, follow: None });
         }
-        let (config, is_hidden) = (self.config, &|name: &Name| self.config.hidden_zone(name).is_some());
-        let is_chased_by = |stub, name: &Name| config.stub_zone(name) == stub && config.host(name).is_none();
+        let config = self.config;
+        let is_hidden = &|name: &Name| self.config.hidden_zone(name).is_some();
+        let is_chased_by = |stub, name: &Name| config.stub_zone(name) == stub && config.hosts_target(name).is_none();
         let Route::Cluster(lookup) = &route else {
             let reply = self.ask(&question.name, question.kind, question)?;
             let stub = config.stub_zone(&question.name);
@@ -146,16 +147,16 @@ impl Resolver<'_> {
         Ok(match self.ask_host(question, lookup)? {
             HostReply::Records(reply) => translation.apply(reply, |name| is_chased_by(None, name)),
             HostReply::Unchased(reply) => translation.apply(reply, |_| false),
-            HostReply::Final(answer) => Step { answer, follow: None },
+            HostReply::Final(answer) => Hop { answer, follow: None },
         })
     }
 
-    /// The step for a question about the zone's nameserver, if the cluster's DNS Service bears on the answer.
-    fn nameserver_step(&self, question: &Question, route: &Route<'_>) -> Attempt<Option<Step>> {
+    /// The hop for a question about the zone's nameserver, if the cluster's DNS Service bears on the answer.
+    fn nameserver_hop(&self, question: &Question, route: &Route<'_>) -> Progress<Option<Hop>> {
         match (route, question.kind) {
             (Route::Local(Local::Nameserver, zone), RecordType::A | RecordType::AAAA) => {
                 let answer = Answer::negative(ResponseCode::NoError, zone);
-                Ok(Some(Step { answer, follow: nameserver::service(&self.view.zone) }))
+                Ok(Some(Hop { answer, follow: nameserver::service(&self.view.zone) }))
             }
             (Route::Local(Local::Apex, _), RecordType::NS) => {
                 let Some(service) = nameserver::service(&self.view.zone) else { return Ok(None) };
@@ -168,13 +169,13 @@ impl Resolver<'_> {
                 if addresses.is_empty() {
                     return Ok(None);
                 }
-                Ok(Some(Step { answer: nameserver::ns_record(question, &service, addresses), follow: None }))
+                Ok(Some(Hop { answer: nameserver::ns_record(question, &service, addresses), follow: None }))
             }
             _ => Ok(None),
         }
     }
 
-    fn ask(&self, name: &Name, kind: RecordType, question: &Question) -> Attempt<Message> {
+    fn ask(&self, name: &Name, kind: RecordType, question: &Question) -> Progress<Message> {
         let request = Request::new(name, kind, question.dnssec);
         let Some((wire, is_newest)) = self.replies.find(&request) else {
             let checks_for_alias = kind == RecordType::CNAME && question.kind != kind;
@@ -185,12 +186,12 @@ impl Resolver<'_> {
     }
 
     /// A lookup that only helps to read another's reply. If it fails, that reply cannot be trusted.
-    fn ask_aside(&self, name: &Name, kind: RecordType, question: &Question) -> Attempt<Message> {
+    fn ask_aside(&self, name: &Name, kind: RecordType, question: &Question) -> Progress<Message> {
         let reply = self.ask(name, kind, question)?;
         if is_failure(reply.response_code) { Err(servfail()) } else { Ok(reply) }
     }
 
-    fn ask_host(&self, question: &Question, lookup: &Lookup<'_>) -> Attempt<HostReply> {
+    fn ask_host(&self, question: &Question, lookup: &Lookup<'_>) -> Progress<HostReply> {
         let name = &lookup.host_name;
         // CoreDNS before 1.9 reads `any` like `*`. If `*` in its place gets an answer, the host is one of those.
         if let Some(starred) = star_for_any(name, self.view)
@@ -233,7 +234,7 @@ impl Resolver<'_> {
     }
 
     /// An ExternalName's SRV: its target is a workspace name, so its addresses are ours to look up.
-    fn external_srv(&self, question: &Question, reply: Message, target: &Name) -> Attempt<Answer> {
+    fn external_srv(&self, question: &Question, reply: Message, target: &Name) -> Progress<Answer> {
         let mut answer = Answer { authoritative: true, ..Answer::default() };
         for mut record in reply.answers {
             if matches!(&record.data, RData::SRV(srv) if srv.target == *target) {
@@ -263,7 +264,7 @@ fn servfail() -> Stop {
 enum HostReply {
     /// The host's reply, whose names are still in the host's terms.
     Records(Message),
-    /// The same, but it holds only an ExternalName's CNAME, whose target we must look up ourselves.
+    /// A reply of the host's that holds only an ExternalName's CNAME, whose target we must look up ourselves.
     Unchased(Message),
     /// The answer for the client, which needs no more translation.
     Final(Answer),

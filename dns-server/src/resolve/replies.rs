@@ -8,11 +8,11 @@ use hickory_proto::{
 
 use crate::wire::{HEADER, Received, Request};
 
-/// They are in the host's terms, so they hold whatever the mapping is. They stay encoded, which is far smaller.
+/// The replies are in the host's terms, so they hold under any mapping. They stay encoded, which is far smaller.
 #[derive(Clone, Default)]
-pub(crate) struct Replies(Vec<Box<[u8]>>);
+pub(crate) struct UpstreamReplies(Vec<Box<[u8]>>);
 
-impl Replies {
+impl UpstreamReplies {
     /// Returns the decoded form, which [`resolve`](super::resolve) takes so as not to decode it again.
     pub(crate) fn add(&mut self, received: Received) -> Message {
         self.push(received.wire);

@@ -9,7 +9,7 @@ use hickory_proto::{
 use crate::answer::{Answer, LOCAL_TTL, Question, is_failure, soa};
 
 /// One lookup's part of an answer.
-pub(super) struct Step {
+pub(super) struct Hop {
     pub(super) answer: Answer,
     /// A CNAME's target that the upstream could not chase in the workspace's terms.
     pub(super) follow: Option<WorkspaceName>,
@@ -27,7 +27,7 @@ pub(super) struct Translation<'a> {
 
 impl Translation<'_> {
     /// `chased` says whether the upstream's own chase of a CNAME's target outside the cluster zones is to be kept.
-    pub(super) fn apply(&self, mut reply: Message, chased: impl Fn(&Name) -> bool) -> Step {
+    pub(super) fn apply(&self, mut reply: Message, chased: impl Fn(&Name) -> bool) -> Hop {
         let code = reply.response_code;
         let before = reply.all_sections().count();
         let had_pointers = reply.answers.iter().any(|record| record.record_type() == RecordType::PTR);
@@ -52,7 +52,7 @@ impl Translation<'_> {
         if follow.is_none() && !is_failure(code) {
             self.settle_negative(&mut answer, had_pointers);
         }
-        Step { answer, follow }
+        Hop { answer, follow }
     }
 
     fn asked(&self) -> &Name {

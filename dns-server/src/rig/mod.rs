@@ -21,7 +21,7 @@ pub(crate) use self::properties::{question, record};
 use crate::{
     config::Config,
     metrics::{self, Families, Outcome, Series, TenantMetrics},
-    resolve::{Need, Replies, resolve},
+    resolve::{Need, UpstreamReplies, resolve},
     tenant::{Limits, Outlet, Tenant},
     wire::{Key, KeyBuffer, Packet, Query, Received, Reply, Request, udp_limit},
 };
@@ -94,7 +94,7 @@ pub fn exercise_upstream_packet(query: &[u8], packet: &[u8]) {
 pub fn exercise(zone: &str, script: &[Message], packet: &[u8], age: u8) -> Option<Message> {
     let query = match decode(packet) {
         Packet::Query(query) => query,
-        Packet::Refused { reply, .. } => return Some(Message::from_vec(&reply).unwrap()),
+        Packet::Rejected { reply, .. } => return Some(Message::from_vec(&reply).unwrap()),
         Packet::Dropped => return None,
     };
     let settings = Settings::new(zone.parse::<Zone>().unwrap(), Unmapped::Hide, []);
@@ -104,7 +104,9 @@ pub fn exercise(zone: &str, script: &[Message], packet: &[u8], age: u8) -> Optio
         let sum: usize = request.with_id([0; 2]).into_iter().map(usize::from).sum();
         received(request, script.get(sum.checked_rem(script.len())?)?)
     };
-    let (start, mut tenant, mut sent) = (Instant::now(), tenant(config(settings.clone(), &[])), Sent::default());
+    let start = Instant::now();
+    let mut tenant = tenant(config(settings.clone(), &[]));
+    let mut sent = Sent::default();
     let mut ask = |config: Arc<Config>, age: u8| {
         let now = start + Duration::from_secs(age.into());
         tenant.configure(config.clone());
@@ -130,7 +132,8 @@ fn due(
     query: &Query<'_>,
     upstream: impl Fn(&Request) -> Option<Received>,
 ) -> Option<crate::answer::Answer> {
-    let (question, mut replies) = (Key::new(query.key(&mut KeyBuffer::new())).question().unwrap(), Replies::default());
+    let question = Key::new(query.key(&mut KeyBuffer::new())).question().unwrap();
+    let mut replies = UpstreamReplies::default();
     loop {
         match resolve(config, &question, &replies, None) {
             Ok(answer) => return Some(answer),

@@ -71,8 +71,11 @@ fn any_reply() -> impl Strategy<Value = Message> {
     (codes, section(24), section(3), section(4), any::<bool>()).prop_map(
         |(code, answers, authorities, additionals, flag)| {
             let mut reply = Message::error_msg(0, OpCode::Query, ResponseCode::from_low(code));
-            (reply.metadata.authoritative, reply.metadata.authentic_data) = (flag, flag);
-            (reply.answers, reply.authorities, reply.additionals) = (answers, authorities, additionals);
+            reply.metadata.authoritative = flag;
+            reply.metadata.authentic_data = flag;
+            reply.answers = answers;
+            reply.authorities = authorities;
+            reply.additionals = additionals;
             reply
         },
     )
@@ -86,8 +89,10 @@ fn any_query() -> impl Strategy<Value = Message> {
         |(name, kind, id, [rd, cd, ad], edns)| {
             let mut query = Message::query();
             let metadata = &mut query.metadata;
-            (metadata.id, metadata.recursion_desired, metadata.checking_disabled, metadata.authentic_data) =
-                (id, rd, cd, ad);
+            metadata.id = id;
+            metadata.recursion_desired = rd;
+            metadata.checking_disabled = cd;
+            metadata.authentic_data = ad;
             query.add_query(Query::query(Name::from_ascii(name).unwrap(), kind));
             if let Some((payload, ok)) = edns {
                 query.edns.insert(Edns::new()).set_max_payload(payload).set_dnssec_ok(ok);

@@ -25,7 +25,8 @@ pub(super) fn check(wire: &[u8], packet: &[u8], answer: Option<Answer>, age: u32
         let sections = [&message.answers, &message.authorities, &message.additionals].into_iter().enumerate();
         sections.flat_map(|(n, records)| records.iter().map(move |record| (n, record.clone(), record.ttl))).collect()
     };
-    let (kept, all) = (records(&got), records(&expected));
+    let kept = records(&got);
+    let all = records(&expected);
     assert!(all.starts_with(&kept), "{got}\n{expected}");
     assert_eq!(got.truncation, kept.len() < all.len());
     // Nothing is cut from a reply that hickory could have sent whole.
@@ -44,7 +45,9 @@ fn reply(query: &Message, mut answer: Answer, age: u32) -> Message {
     reply.metadata.recursion_available = true;
     reply.queries = query.queries.clone();
     reply.edns = query.edns.as_ref().map(|edns| opt(edns, answer.trouble, answer.code));
-    (reply.answers, reply.authorities, reply.additionals) = (answer.answers, answer.authorities, answer.additionals);
+    reply.answers = answer.answers;
+    reply.authorities = answer.authorities;
+    reply.additionals = answer.additionals;
     let records = reply.answers.iter_mut().chain(&mut reply.authorities).chain(&mut reply.additionals);
     records.for_each(|record| record.ttl -= age);
     reply

@@ -13,11 +13,12 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::{
-    outlet::{Client, Outgoing, Own, QueryLog, TenantId},
+    outlet::{Client, Outgoing, QueryLog, TenantIo},
     pace::Backlog,
 };
 use crate::{
     config::Config,
+    ids::TenantId,
     mailbox,
     tenant::{Counted, Tenant},
     upstream::{Groups, StubGroups},
@@ -36,7 +37,7 @@ pub(crate) struct Served {
 }
 
 pub(super) enum Command {
-    Add { tenant: Box<Tenant<Client>>, own: Own, done: oneshot::Sender<nix::Result<()>> },
+    Add { tenant: Box<Tenant<Client>>, tenant_io: TenantIo, done: oneshot::Sender<nix::Result<()>> },
     Remove { tenant: TenantId, old: oneshot::Sender<Box<Tenant<Client>>> },
     Configure { tenant: TenantId, config: Arc<Config>, stubs: Option<StubGroups>, old: oneshot::Sender<Arc<Config>> },
     Query { tenant: TenantId, packet: Vec<u8>, client: SocketAddr, reply: oneshot::Sender<Outgoing> },
@@ -75,19 +76,19 @@ impl Handle {
     /// Returns once the tenant answers on the socket.
     pub(crate) async fn add(&self, id: TenantId, served: Served) -> io::Result<()> {
         let Served { tenant, socket, groups, query_log } = served;
-        let own = Own { id, socket, groups, backlog: Backlog::default(), query_log };
-        let added = self.call(|done| Command::Add { tenant: tenant.into(), own, done }).await;
+        let tenant_io = TenantIo { id, socket, groups, backlog: Backlog::default(), query_log };
+        let added = self.call(|done| Command::Add { tenant: tenant.into(), tenant_io, done }).await;
         Ok(added.ok_or(io::ErrorKind::BrokenPipe)??)
     }
 
-    /// Returns once its socket is closed. Its lookups under way get SERVFAIL.
+    /// Returns once the tenant's socket is closed. Its lookups under way get SERVFAIL.
     pub(crate) async fn remove(&self, tenant: TenantId) {
         self.call(|old| Command::Remove { tenant, old }).await;
     }
 
-    /// Returns once it is in force. `stubs` is given if the stub zones change.
+    /// Returns once `config` is in force. `stubs` is given if the stub zones change.
     pub(crate) async fn configure(&self, tenant: TenantId, config: Arc<Config>, stubs: Option<StubGroups>) {
-        // The old one comes back, because freeing a large mapping would hold the loop up.
+        // The old configuration comes back to this thread, because freeing a large mapping would hold the loop up.
         self.call(|old| Command::Configure { tenant, config, stubs, old }).await;
     }
 

@@ -26,15 +26,16 @@ use tokio::{runtime, sync::oneshot};
 
 use self::{
     handle::Command,
-    outlet::{Client, Outlet, Own, Shared},
+    outlet::{Client, SharedIo, SocketOutlet, TenantIo},
     pace::Pace,
 };
 pub(crate) use self::{
     handle::{Handle, Served},
-    outlet::{Outgoing, QueryLog, TenantId},
+    outlet::{Outgoing, QueryLog},
 };
 use crate::{
     datagrams::{BATCH, Inbox, Outbox},
+    ids::TenantId,
     mailbox,
     tenant::Tenant,
     upstream::{Exchanges, Monitor},
@@ -43,7 +44,7 @@ use crate::{
 /// How often timeouts are looked for, while there are lookups under way.
 const TICK_MILLISECONDS: u16 = 25;
 const SOCKETS_PER_TURN: usize = 16;
-/// A tenant's epoll token is its ID. These come after all of those.
+/// A tenant's epoll token is its ID, so the loop's other tokens start above every ID.
 const COMMANDS: u64 = 1 << 32;
 const EXCHANGES: u64 = COMMANDS + 1;
 
@@ -64,9 +65,9 @@ pub(crate) fn start(monitor: Arc<Monitor>) -> io::Result<(Handle, impl Future<Ou
 struct Server {
     epoll: Arc<Epoll>,
     commands: mailbox::Receiver<Command>,
-    tenants: BTreeMap<TenantId, (Box<Tenant<Client>>, Own)>,
+    tenants: BTreeMap<TenantId, (Box<Tenant<Client>>, TenantIo)>,
     inbox: Inbox,
-    shared: Shared,
+    shared: SharedIo,
     next_tick: Instant,
     drained: Option<oneshot::Sender<()>>,
 }
@@ -79,13 +80,14 @@ impl Server {
     ) -> anyhow::Result<Self> {
         let epoll = Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
         epoll.add(&commands, EpollEvent::new(EpollFlags::EPOLLIN, COMMANDS))?;
-        let shared = Shared {
+        let shared = SharedIo {
             outbox: Outbox::new(),
             pace: Pace::new(Instant::now()),
             exchanges: Exchanges::new(epoll.clone(), EXCHANGES, monitor.clone(), runtime)?,
             monitor,
         };
-        let (tenants, inbox) = (BTreeMap::new(), Inbox::new());
+        let tenants = BTreeMap::new();
+        let inbox = Inbox::new();
         Ok(Self { epoll, commands, tenants, inbox, shared, next_tick: Instant::now(), drained: None })
     }
 
@@ -106,7 +108,7 @@ impl Server {
                 match event.data() {
                     COMMANDS => self.commands.take(BATCH).into_iter().for_each(|command| self.obey(command, now)),
                     token @ EXCHANGES.. => self.shared.exchanges.ready(token, now),
-                    tenant => self.read(tenant as TenantId, now).context("cannot read the UDP socket")?,
+                    tenant => self.read(TenantId(tenant as u32), now).context("cannot read the UDP socket")?,
                 }
                 self.hand_out_replies(now);
             }
@@ -118,18 +120,21 @@ impl Server {
             }
             self.shared.outbox.flush();
             turns.fetch_add(1, Relaxed);
-            if let Some(pause) = self.shared.pace.pause(now).filter(|_| count < SOCKETS_PER_TURN) {
+            let may_have_more_sockets = count == SOCKETS_PER_TURN;
+            if let Some(pause) = self.shared.pace.pause(now)
+                && !may_have_more_sockets
+            {
                 thread::sleep(pause);
             }
         }
     }
 
     fn read(&mut self, id: TenantId, now: Instant) -> Result<(), Errno> {
-        let Some((tenant, own)) = self.tenants.get_mut(&id) else { return Ok(()) };
-        let datagrams = self.inbox.receive(&own.socket)?;
+        let Some((tenant, tenant_io)) = self.tenants.get_mut(&id) else { return Ok(()) };
+        let datagrams = self.inbox.receive(&tenant_io.socket)?;
         self.shared.pace.note_batch(datagrams.len(), now);
-        own.backlog.note_batch(datagrams.len());
-        let mut outlet = Outlet { shared: &mut self.shared, own, now };
+        tenant_io.backlog.note_batch(datagrams.len());
+        let mut outlet = SocketOutlet { shared: &mut self.shared, tenant_io, now };
         for datagram in datagrams {
             if let Some(path) = datagram.return_path {
                 outlet.deliver(datagram.bytes, Client::Udp(path), tenant);
@@ -140,28 +145,33 @@ impl Server {
 
     fn obey(&mut self, command: Command, now: Instant) {
         match command {
-            Command::Add { tenant, own, done } => {
-                let added = self.epoll.add(&own.socket, EpollEvent::new(EpollFlags::EPOLLIN, own.id as u64));
-                let _ = done.send(added.map(|()| _ = self.tenants.insert(own.id, (tenant, own))));
+            Command::Add { tenant, tenant_io, done } => {
+                let added =
+                    self.epoll.add(&tenant_io.socket, EpollEvent::new(EpollFlags::EPOLLIN, tenant_io.id.0.into()));
+                let _ = done.send(added.map(|()| _ = self.tenants.insert(tenant_io.id, (tenant, tenant_io))));
             }
             Command::Remove { tenant, old } => {
-                let Some((mut tenant, own)) = self.tenants.remove(&tenant) else { return };
-                tenant.abandon_lookups(now, &mut Outlet { shared: &mut self.shared, own: &own, now });
+                let Some((mut tenant, tenant_io)) = self.tenants.remove(&tenant) else { return };
+                tenant.abandon_lookups(now, &mut SocketOutlet { shared: &mut self.shared, tenant_io: &tenant_io, now });
                 // A reply that waits would otherwise leave by whichever socket gets the same descriptor.
                 self.shared.outbox.flush();
-                drop(own);
+                drop(tenant_io);
                 let _ = old.send(tenant);
             }
             Command::Configure { tenant, config, stubs, old } => {
-                let Some((tenant, own)) = self.tenants.get_mut(&tenant) else { return };
+                let Some((tenant, tenant_io)) = self.tenants.get_mut(&tenant) else { return };
                 if let Some(stubs) = stubs {
-                    own.groups.stubs = stubs;
+                    tenant_io.groups.stubs = stubs;
                 }
                 let _ = old.send(tenant.configure(config));
             }
             Command::Query { tenant, packet, client, reply } => {
-                let Some((tenant, own)) = self.tenants.get_mut(&tenant) else { return };
-                Outlet { shared: &mut self.shared, own, now }.deliver(&packet, Client::Tcp(client, reply), tenant);
+                let Some((tenant, tenant_io)) = self.tenants.get_mut(&tenant) else { return };
+                SocketOutlet { shared: &mut self.shared, tenant_io, now }.deliver(
+                    &packet,
+                    Client::Tcp(client, reply),
+                    tenant,
+                );
             }
             Command::Names { tenant, names } => {
                 self.tenants.get(&tenant).map(|(tenant, _)| names.send(tenant.counted_names()));
@@ -176,8 +186,8 @@ impl Server {
     /// Gives each exchange that has ended to its tenant, if that is still there.
     fn hand_out_replies(&mut self, now: Instant) {
         while let Some(((id, key), reply)) = self.shared.exchanges.next_finished() {
-            if let Some((tenant, own)) = self.tenants.get_mut(&id) {
-                tenant.exchanged(key, reply, now, &mut Outlet { shared: &mut self.shared, own, now });
+            if let Some((tenant, tenant_io)) = self.tenants.get_mut(&id) {
+                tenant.exchanged(key, reply, now, &mut SocketOutlet { shared: &mut self.shared, tenant_io, now });
             }
         }
     }
@@ -185,8 +195,8 @@ impl Server {
     fn tick(&mut self, now: Instant) {
         self.next_tick = now + Duration::from_millis(TICK_MILLISECONDS.into());
         self.shared.exchanges.tick(now);
-        for (tenant, own) in self.tenants.values_mut() {
-            tenant.tick(now, &mut Outlet { shared: &mut self.shared, own, now });
+        for (tenant, tenant_io) in self.tenants.values_mut() {
+            tenant.tick(now, &mut SocketOutlet { shared: &mut self.shared, tenant_io, now });
         }
         self.hand_out_replies(now);
     }

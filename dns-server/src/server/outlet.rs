@@ -18,6 +18,7 @@ use super::pace::{Backlog, Pace};
 use crate::{
     config::Destination,
     datagrams::{Outbox, ReturnPath},
+    ids::{TenantId, WorkspaceId},
     metrics::Outcome,
     resolve::Need,
     tenant::{self, Tenant},
@@ -26,14 +27,11 @@ use crate::{
     wire::{Encoded, HEADER, Key, KeyBuffer, Packet, Query, Reply, udp_limit},
 };
 
-/// No two tenants ever get the same, so that a late reply for one that has gone reaches no other.
-pub(crate) type TenantId = usize;
-
 /// What to send to a TCP client.
 pub(crate) enum Outgoing {
-    /// It shares the cache's bytes until it is written.
+    /// An answer shares the cache's bytes until it is written.
     Answer(Query<'static>, Reply),
-    Refusal(Vec<u8>),
+    Rejection(Vec<u8>),
 }
 
 pub(crate) enum Client {
@@ -50,16 +48,16 @@ impl Client {
     }
 }
 
-/// What all of a server's tenants use.
-pub(super) struct Shared {
+/// The I/O that all of a server's tenants have in common.
+pub(super) struct SharedIo {
     pub(super) outbox: Outbox,
     pub(super) pace: Pace,
     pub(super) exchanges: Exchanges<(TenantId, Key)>,
     pub(super) monitor: Arc<Monitor>,
 }
 
-/// What is one tenant's alone.
-pub(super) struct Own {
+/// The I/O that belongs to one tenant.
+pub(super) struct TenantIo {
     pub(super) id: TenantId,
     pub(super) socket: UdpSocket,
     pub(super) groups: Groups,
@@ -69,23 +67,23 @@ pub(super) struct Own {
 
 pub(crate) struct QueryLog {
     /// `None` on a dedicated nameserver.
-    workspace: Option<String>,
+    workspace: Option<WorkspaceId>,
     throttle: Throttle,
 }
 
 impl QueryLog {
-    pub(crate) fn new(workspace: Option<&str>) -> Self {
-        Self { workspace: workspace.map(str::to_owned), throttle: Throttle::new(1000, Duration::from_secs(1)) }
+    pub(crate) fn new(workspace: Option<WorkspaceId>) -> Self {
+        Self { workspace, throttle: Throttle::new(1000, Duration::from_secs(1)) }
     }
 }
 
-pub(super) struct Outlet<'a> {
-    pub(super) shared: &'a mut Shared,
-    pub(super) own: &'a Own,
+pub(super) struct SocketOutlet<'a> {
+    pub(super) shared: &'a mut SharedIo,
+    pub(super) tenant_io: &'a TenantIo,
     pub(super) now: Instant,
 }
 
-impl Outlet<'_> {
+impl SocketOutlet<'_> {
     pub(super) fn deliver(&mut self, packet: &[u8], client: Client, tenant: &mut Tenant<Client>) {
         let decode = || client.address().map(|(address, protocol)| Packet::decode(packet, address, protocol));
         match Query::parse_plain(packet).map(Packet::Query).or_else(decode) {
@@ -101,12 +99,12 @@ impl Outlet<'_> {
                 );
             }
             Some(Packet::Query(query)) => tenant.query(client, query, self.now, self),
-            Some(Packet::Refused { code, reply }) => {
+            Some(Packet::Rejected { code, reply }) => {
                 tenant.metrics.count(Outcome::Rejected, code);
                 self.log(&client, reply.get(HEADER..).unwrap_or_default(), code, Outcome::Rejected);
                 match client {
-                    Client::Udp(path) => *self.shared.outbox.push(&self.own.socket, path) = reply,
-                    Client::Tcp(_, sender) => _ = sender.send(Outgoing::Refusal(reply)),
+                    Client::Udp(path) => *self.shared.outbox.push(&self.tenant_io.socket, path) = reply,
+                    Client::Tcp(_, sender) => _ = sender.send(Outgoing::Rejection(reply)),
                 }
             }
             Some(Packet::Dropped) | None => _ = tenant.metrics.dropped.inc(),
@@ -114,23 +112,27 @@ impl Outlet<'_> {
     }
 
     fn log(&self, client: &Client, question: &[u8], code: ResponseCode, outcome: Outcome) {
-        if let Some(QueryLog { workspace, throttle }) = &self.own.query_log
+        if let Some(QueryLog { workspace, throttle }) = &self.tenant_io.query_log
             && let Some(suppressed) = throttle.admit()
-            && let (Some((client, _)), Ok(query)) = (client.address(), op::Query::from_bytes(question))
+            && let Some((client, _)) = client.address()
+            && let Ok(query) = op::Query::from_bytes(question)
         {
-            let (client, name) = (client.ip().to_canonical(), query.name.to_ascii());
-            let (kind, outcome) = (query.query_type, outcome.label());
+            let client = client.ip().to_canonical();
+            let name = query.name.to_ascii();
+            let kind = query.query_type;
+            let outcome = outcome.label();
+            let workspace = workspace.as_deref();
             info!(workspace, %client, name, %kind, ?code, outcome, suppressed, "query");
         }
     }
 }
 
-impl tenant::Outlet<Client> for Outlet<'_> {
+impl tenant::Outlet<Client> for SocketOutlet<'_> {
     fn reply(&mut self, client: Client, query: &Query<'_>, reply: &Reply, outcome: Outcome) {
         self.log(&client, &query.question, reply.code(), outcome);
         match client {
             Client::Udp(path) => {
-                let wire = self.shared.outbox.push(&self.own.socket, path);
+                let wire = self.shared.outbox.push(&self.tenant_io.socket, path);
                 reply.write(query, udp_limit(query.payload), rand::random(), wire);
             }
             Client::Tcp(_, sender) => _ = sender.send(Outgoing::Answer(query.clone().into_owned(), reply.clone())),
@@ -138,15 +140,15 @@ impl tenant::Outlet<Client> for Outlet<'_> {
     }
 
     fn is_flooded(&self, client: &Client) -> bool {
-        matches!(client, Client::Udp(_)) && self.own.backlog.is_behind()
+        matches!(client, Client::Udp(_)) && self.tenant_io.backlog.is_behind()
     }
 
     fn ask(&mut self, key: Key, need: Need, deadline: Instant) {
         let group = match &need.destination {
-            Destination::Cluster => Some(&self.own.groups.cluster),
-            Destination::Outside | Destination::Reverse => Some(&self.own.groups.outside),
-            Destination::Stub(zone) => self.own.groups.stubs.get(zone),
+            Destination::Cluster => Some(&self.tenant_io.groups.cluster),
+            Destination::Outside | Destination::Reverse => Some(&self.tenant_io.groups.outside),
+            Destination::Stub(zone) => self.tenant_io.groups.stubs.get(zone),
         };
-        self.shared.exchanges.start((self.own.id, key), group, need.request, deadline, self.now);
+        self.shared.exchanges.start((self.tenant_io.id, key), group, need.request, deadline, self.now);
     }
 }

@@ -7,14 +7,14 @@ use crate::datagrams::BATCH;
 /// From this many queries in a window, being woken for each costs more than answering it.
 const BUSY: usize = 24;
 const WINDOW: Duration = Duration::from_millis(1);
-/// The kernel adds up to 50 µs.
+/// How long a busy loop sleeps between two turns. The kernel adds up to 50 µs.
 const PAUSE: Duration = Duration::from_micros(100);
 /// After this many full batches in a row, queries come faster than they are answered.
 const BEHIND: u32 = 8;
 
 pub(super) struct Pace {
     window: Instant,
-    /// In that window, and in the one before.
+    /// The number of queries in the window that began at `window`, and in the window before.
     queries: [usize; 2],
     /// Whether a socket may have more to read.
     had_full_batch: bool,
@@ -42,7 +42,8 @@ impl Pace {
     pub(super) fn note_batch(&mut self, size: usize, now: Instant) {
         if now >= self.window + WINDOW {
             let before = if now < self.window + 2 * WINDOW { self.queries[0] } else { 0 };
-            (self.window, self.queries) = (now, [0, before]);
+            self.window = now;
+            self.queries = [0, before];
         }
         self.queries[0] += size;
         self.had_full_batch |= size == BATCH;
@@ -65,7 +66,8 @@ mod tests {
             [(1, 1000, false, false), (30, 5000, false, false), (1, 20, true, false), (BATCH, 100, false, true)]
         {
             let mut now = Instant::now();
-            let (mut pace, mut backlog) = (Pace::new(now), Backlog::default());
+            let mut pace = Pace::new(now);
+            let mut backlog = Backlog::default();
             for _ in 0..200 {
                 now += Duration::from_micros(apart_microseconds);
                 pace.note_batch(size, now);

@@ -50,12 +50,12 @@ pub(super) async fn follow_pool(
     options: &Options,
     control: Arc<Control>,
 ) -> anyhow::Result<impl Stream<Item = Change<ConfigMap>> + use<>> {
-    // Each may take a megabyte.
+    // Pages are small, because each ConfigMap may take a megabyte.
     let selection = watcher::Config::default().labels(&format!("{POOL}={name}")).page_size(20);
     Ok(watch(name, selection, options, control).await?.1)
 }
 
-/// Also takes in what the ConfigMap named `own` says to this pod.
+/// Watches the selected ConfigMaps. The one named `own` also tells this pod whether another serves or has replaced it.
 async fn watch(
     own: &str,
     selection: watcher::Config,
@@ -72,7 +72,9 @@ async fn watch(
     // The silence counts from the start.
     note_contact();
     let api = Api::<ConfigMap>::namespaced(client::observed(config, note_contact)?, &namespace);
-    let (own, pod, started) = ((namespace.clone(), own.to_owned()), options.pod_name.clone(), Instant::now());
+    let own = (namespace.clone(), own.to_owned());
+    let pod = options.pod_name.clone();
+    let started = Instant::now();
     let changes = watch::follow("the mapping's ConfigMap", api, selection).inspect(move |change| {
         let configmap = match change {
             Change::Put(configmap) if watch::key(configmap) == own => Some(configmap),

@@ -11,7 +11,7 @@ use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy};
 
 use super::Pairs;
 
-/// Two mappings of this size, the old and the new, fit a pod of 64 MiB.
+/// Two mappings with this many entries, the old and the new, fit a pod of 64 MiB.
 const MOST_ENTRIES: usize = 125_000;
 
 #[derive(Deserialize)]
@@ -44,9 +44,9 @@ fn load<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
         with_snippet: false,
         // The parser's own record of the keys takes more memory than the mapping.
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
-        // Merging needs that record too.
+        // Merging also makes the parser record the keys, so it is on only for a file that may use it.
         merge_keys: if text.contains("<<") { MergeKeyPolicy::Merge } else { MergeKeyPolicy::AsOrdinary },
-        // The file's size bounds these, and our own limit on entries says more.
+        // The file's size already bounds nodes and events, and our own limit on entries gives a clearer error.
         budget: serde_saphyr::budget! { max_nodes: 4 << 20, max_events: 8 << 20 },
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))

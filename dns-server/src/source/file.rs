@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 
 use super::{Pairs, Reading, document};
 
-/// Four times what a ConfigMap can hold.
+/// The most bytes that a mapping may have, which is four times what a ConfigMap can hold.
 const LARGEST: u64 = 4 << 20;
 /// Editors and shells write a file in several steps. This lets them finish.
 const SETTLE: Duration = Duration::from_millis(50);
@@ -34,7 +34,7 @@ pub(super) fn follow(path: &Path) -> anyhow::Result<impl Stream<Item = Reading> 
     Ok(stream::unfold((path, watcher, changed), async |(path, mut watcher, changed)| {
         changed.notified().await;
         tokio::time::sleep(SETTLE).await;
-        // Files are replaced by renaming, so folders are watched. Any of these may have been replaced too, or be gone.
+        // Files are replaced by renaming, so folders are watched. A folder may itself have been replaced, or be gone.
         for folder in folders(&path) {
             let _ = watcher.watch(&folder, RecursiveMode::NonRecursive);
         }

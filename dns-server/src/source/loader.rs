@@ -21,11 +21,11 @@ const REPORTED: usize = 10;
 
 /// One version of the source.
 pub(super) struct Reading {
-    /// This may take a while, so it runs on a thread of its own.
+    /// Reads the mapping's entries. That may take a while, so it runs on a thread of its own.
     pub(super) pairs: Box<dyn FnOnce() -> anyhow::Result<Pairs> + Send>,
     /// The value of [`Settings::ANNOTATION`].
     pub(super) settings: Option<String>,
-    /// That of [`Mapping::OWN_NAMESPACES`].
+    /// The value of [`Mapping::OWN_NAMESPACES`].
     pub(super) own_namespaces: String,
 }
 
@@ -38,7 +38,7 @@ struct Parsed {
 
 pub(super) struct Loader {
     pub(super) tenant: Arc<Enrolled>,
-    /// These two are kept so that a lasting error is logged once.
+    /// The last error of each kind is kept, so that a lasting error is logged once.
     mapping_error: Option<String>,
     settings_error: Option<String>,
 }
@@ -56,9 +56,12 @@ impl Loader {
         let loaded = async { self.load(roster, reading?).await }.await;
         self.tenant.metrics.count_reload(loaded.is_err());
         let error = loaded.err().map(|error| one_line(error.as_ref()));
-        if let Some(error) = error.as_ref().filter(|_| error != self.mapping_error) {
+        if error != self.mapping_error
+            && let Some(error) = &error
+        {
             let meanwhile = if self.has_mapping() { "the last good one stays in force" } else { "cluster names fail" };
-            warn!(workspace = self.tenant.workspace, error, "cannot load the mapping; until it loads, {meanwhile}");
+            let workspace = self.tenant.workspace.as_deref();
+            warn!(workspace, error, "cannot load the mapping; until it loads, {meanwhile}");
         }
         self.mapping_error = error;
     }
@@ -66,12 +69,15 @@ impl Loader {
     async fn load(&mut self, roster: &Roster, reading: Reading) -> anyhow::Result<()> {
         let Parsed { mapping, skipped, first_skipped } = roster.parser.run(|| parse(&(reading.pairs)()?)).await??;
         let mapping = mapping.with_own_namespaces(&reading.own_namespaces);
-        let (entries, settings) = (mapping.entries().len(), self.settings(roster, reading.settings.as_deref())?);
-        let (tenant, config) = (&self.tenant, Config::new(settings, roster.host_zone.clone(), Some(mapping)));
+        let entries = mapping.entries().len();
+        let settings = self.settings(roster, reading.settings.as_deref())?;
+        let tenant = &self.tenant;
+        let config = Config::new(settings, roster.host_zone.clone(), Some(mapping));
         let changed = roster.configure(tenant, config).await;
         if tenant.metrics.mapping_rejected.set(skipped as i64) != skipped as i64 || changed {
-            first_skipped.iter().for_each(|rejected| warn!(workspace = tenant.workspace, "skipped mapping {rejected}"));
-            info!(workspace = tenant.workspace, entries, skipped, "loaded the mapping");
+            let workspace = tenant.workspace.as_deref();
+            first_skipped.iter().for_each(|rejected| warn!(workspace, "skipped mapping {rejected}"));
+            info!(workspace, entries, skipped, "loaded the mapping");
         }
         Ok(())
     }
@@ -79,14 +85,17 @@ impl Loader {
     /// Bad settings hold only the first mapping back, so that a new pod does not turn ready on its flags alone.
     fn settings(&mut self, roster: &Roster, annotation: Option<&str>) -> anyhow::Result<Settings> {
         const KEY: &str = Settings::ANNOTATION;
-        let (current, workspace) = (self.tenant.config(), &self.tenant.workspace);
+        let current = self.tenant.config();
+        let workspace = self.tenant.workspace.as_deref();
         let checked = read_settings(roster, annotation, workspace.is_some());
         self.tenant.metrics.settings_rejected.set(checked.is_err().into());
         if !current.has_mapping {
             return checked.with_context(|| format!("the annotation {KEY}"));
         }
         let error = checked.as_ref().err().map(ToString::to_string);
-        if let Some(error) = error.as_ref().filter(|_| error != self.settings_error) {
+        if error != self.settings_error
+            && let Some(error) = &error
+        {
             warn!(workspace, error, "cannot use the annotation {KEY}; the last good settings stay in force");
         }
         self.settings_error = error;
@@ -119,8 +128,10 @@ fn parse(pairs: &Pairs) -> anyhow::Result<Parsed> {
         bad += usize::from(!is_good);
         is_good || bad <= REPORTED
     }));
-    if let ([], [first, ..]) = (mapping.entries(), &rejected[..]) {
-        // That is some other document, not a mapping that is meant to be empty.
+    if mapping.entries().is_empty()
+        && let Some(first) = rejected.first()
+    {
+        // A document with only bad entries is the wrong document, and not a mapping that is meant to be empty.
         bail!("no entry is valid; {first}");
     }
     Ok(Parsed {

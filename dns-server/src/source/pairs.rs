@@ -1,6 +1,6 @@
 //! A mapping's keys and values, as written.
 
-/// They lie in one string, which takes a third of the memory that a string for each would.
+/// All keys and values lie in one string, which takes a third of the memory that a string for each would.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Pairs {
     text: String,

@@ -12,7 +12,7 @@ use crate::{
     answer::{Answer, Question, Trouble},
     config::Config,
     metrics::Outcome,
-    resolve::{Replies, resolve},
+    resolve::{UpstreamReplies, resolve},
     wire::{Encoded, Key, KeyBuffer, KeyEnding, Reply},
 };
 
@@ -28,28 +28,31 @@ const OVERHEAD: usize = 256;
 const MOST_NXDOMAIN_ENDINGS: usize = 32;
 
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct CachedAnswer {
     encoded: Encoded,
     /// What the answer was worked out from.
-    pub(super) replies: Replies,
-    /// Of the configuration that it was worked out under.
+    pub(super) replies: UpstreamReplies,
+    /// The version of the configuration that the answer was worked out under.
     pub(super) version: u64,
     stored: Instant,
     lifetime: u32,
     recheck: Option<Instant>,
 }
 
-impl Entry {
+impl CachedAnswer {
     /// `None` if the answer may not be kept.
     pub(super) fn new(
         question: &Question,
         answer: &Answer,
         encoded: Encoded,
-        replies: Replies,
+        replies: UpstreamReplies,
         version: u64,
         stored: Instant,
     ) -> Option<Self> {
-        let lifetime = lifetime(question, answer).filter(|_| !encoded.is_truncated())?;
+        if encoded.is_truncated() {
+            return None;
+        }
+        let lifetime = lifetime(question, answer)?;
         Some(Self { encoded, replies, version, stored, lifetime, recheck: None })
     }
 
@@ -86,9 +89,14 @@ impl Entry {
 
     /// The answer while it is fresh, or while its last refresh has only just failed.
     pub(super) fn without_asking(&self, now: Instant) -> Option<(Reply, Outcome)> {
+        if let Some(fresh) = self.fresh(now) {
+            return Some((fresh, Outcome::Cached));
+        }
         let failed_lately = self.recheck.is_some_and(|recheck| now < recheck);
-        let stale = || self.stale(now).filter(|_| failed_lately).map(|stale| (stale, Outcome::Stale));
-        self.fresh(now).map(|fresh| (fresh, Outcome::Cached)).or_else(stale)
+        if !failed_lately {
+            return None;
+        }
+        Some((self.stale(now)?, Outcome::Stale))
     }
 }
 
@@ -117,15 +125,15 @@ fn lifetime(question: &Question, answer: &Answer) -> Option<u32> {
 #[derive(Clone)]
 struct Bytes;
 
-impl Weighter<Key, Entry> for Bytes {
-    fn weight(&self, key: &Key, entry: &Entry) -> u64 {
+impl Weighter<Key, CachedAnswer> for Bytes {
+    fn weight(&self, key: &Key, entry: &CachedAnswer) -> u64 {
         (key.bytes().len() + entry.encoded.bytes() + entry.replies.bytes() + OVERHEAD) as u64
     }
 }
 
 pub(super) struct Cache {
     /// Its eviction policy keeps popular names through a flood of unique ones.
-    entries: unsync::Cache<Key, Entry, Bytes>,
+    entries: unsync::Cache<Key, CachedAnswer, Bytes>,
     /// The key endings under which an NXDOMAIN has been kept, so that all of one name's can be found.
     nxdomain_endings: Vec<KeyEnding>,
 }
@@ -135,12 +143,13 @@ impl Cache {
         Self { entries: unsync::Cache::with_weighter(bytes, Bytes), nxdomain_endings: Vec::new() }
     }
 
-    pub(super) fn get(&self, key: &[u8]) -> Option<&Entry> {
+    pub(super) fn get(&self, key: &[u8]) -> Option<&CachedAnswer> {
         self.entries.get(key)
     }
 
-    /// Records a new answer with this code. If it may not be kept, the one before goes: that must never stand in.
-    pub(super) fn update(&mut self, key: &Key, code: ResponseCode, entry: Option<Entry>) {
+    /// Records a new answer with this code. The older answer goes even if the new one may not be kept, because
+    /// an outdated answer must never be served as a stale one.
+    pub(super) fn update(&mut self, key: &Key, code: ResponseCode, entry: Option<CachedAnswer>) {
         if code == ResponseCode::NoError {
             self.forget_nxdomains(key);
         }
@@ -148,12 +157,12 @@ impl Cache {
     }
 
     /// Replaces an entry with what `rework` makes of it.
-    pub(super) fn rework(&mut self, key: &Key, rework: impl FnOnce(&Entry) -> Option<Entry>) {
+    pub(super) fn rework(&mut self, key: &Key, rework: impl FnOnce(&CachedAnswer) -> Option<CachedAnswer>) {
         let entry = self.entries.peek(key).and_then(rework);
         self.replace(key, entry);
     }
 
-    fn replace(&mut self, key: &Key, entry: Option<Entry>) {
+    fn replace(&mut self, key: &Key, entry: Option<CachedAnswer>) {
         match entry.filter(|entry| !entry.is_nxdomain() || self.admit_nxdomain(key)) {
             Some(entry) => self.entries.insert(key.clone(), entry),
             None => _ = self.entries.remove(key),
@@ -180,17 +189,17 @@ impl Cache {
         has_room
     }
 
-    /// musl fails a lookup whose AAAA gets NXDOMAIN although its A exists.
+    /// Drops the NXDOMAINs of a name that exists. musl fails a lookup whose AAAA gets NXDOMAIN although its A exists.
     fn forget_nxdomains(&mut self, key: &Key) {
         let (name, _) = key.name_and_ending();
         let mut other = KeyBuffer::from(key.bytes());
         for ending in &self.nxdomain_endings {
             other[name.len()..].copy_from_slice(ending);
-            self.entries.remove_if(other.as_slice(), Entry::is_nxdomain);
+            self.entries.remove_if(other.as_slice(), CachedAnswer::is_nxdomain);
         }
     }
 
-    pub(super) fn retain(&mut self, keep: impl Fn(&Entry) -> bool) {
+    pub(super) fn retain(&mut self, keep: impl Fn(&CachedAnswer) -> bool) {
         self.entries.retain(|_, entry| keep(entry));
     }
 

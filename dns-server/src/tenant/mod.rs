@@ -18,7 +18,7 @@ use hickory_proto::op::{Message, ResponseCode};
 use tracing::warn;
 
 use self::{
-    cache::{Cache, Entry},
+    cache::{Cache, CachedAnswer},
     flight::{Flight, PATIENCE, State},
     names::Names,
     other_family::Shortcut,
@@ -29,7 +29,7 @@ use crate::{
     answer::{Answer, Question, Trouble, is_failure},
     config::{Config, Destination},
     metrics::{Outcome, TenantMetrics},
-    resolve::{Need, Replies, resolve},
+    resolve::{Need, UpstreamReplies, resolve},
     throttle::Throttle,
     wire::{Encoded, Key, KeyBuffer, Query, Received, Reply},
 };
@@ -39,7 +39,7 @@ pub(crate) trait Outlet<Client> {
     fn reply(&mut self, client: Client, query: &Query<'_>, reply: &Reply, outcome: Outcome);
     /// Whether this client's packets come faster than they are answered.
     fn is_flooded(&self, client: &Client) -> bool;
-    /// Must lead to one call of [`Tenant::exchanged`] with this key, by about the deadline.
+    /// Starts an exchange. That must lead to one call of [`Tenant::exchanged`] with this key, by about the deadline.
     fn ask(&mut self, key: Key, need: Need, deadline: Instant);
 }
 
@@ -86,14 +86,14 @@ impl<Client> Tenant<Client> {
     pub(crate) fn configure(&mut self, config: Arc<Config>) -> Arc<Config> {
         if config.stub_zones != self.config.stub_zones {
             // What a server said is of no use once its names go to another.
-            let still_hold = |replies: &Replies| {
+            let still_hold = |replies: &UpstreamReplies| {
                 replies.names().all(|name| config.stub_servers(&name) == self.config.stub_servers(&name))
             };
             self.cache.retain(|entry| still_hold(&entry.replies));
             for flight in self.flights.values_mut() {
                 let asks_cluster = flight.claim.as_ref().is_some_and(|claim| claim.destination == Destination::Cluster);
                 if !asks_cluster || !still_hold(&flight.replies) {
-                    flight.replies = Replies::default();
+                    flight.replies = UpstreamReplies::default();
                     if flight.state == State::Asking {
                         flight.state = State::AskingOldServer;
                     }
@@ -154,8 +154,8 @@ impl<Client> Tenant<Client> {
             let reply = Reply { encoded: Encoded::bare(&key, ResponseCode::FormErr), age: 0, trouble: None };
             return self.reply(client, &query, &reply, Outcome::Rejected, now, out);
         };
-        let (reply, outcome) = match resolve(&self.config, &question, &Replies::default(), None) {
-            Ok(answer) => self.conclude(&key, &question, &answer, Replies::default(), now, now),
+        let (reply, outcome) = match resolve(&self.config, &question, &UpstreamReplies::default(), None) {
+            Ok(answer) => self.conclude(&key, &question, &answer, UpstreamReplies::default(), now, now),
             Err(_) if self.is_closed => self.overloaded(&key, now),
             Err(need) => {
                 let mut flight = Flight::new(question, now);
@@ -208,7 +208,7 @@ impl<Client> Tenant<Client> {
         }
     }
 
-    /// Carries on with a lookup, if it waits for the other IP family's.
+    /// Carries on with a lookup, if it waits for the same name's lookup in the other IP family.
     fn resume(&mut self, key: &Key, now: Instant, out: &mut impl Outlet<Client>) {
         if self.flights.get(key).is_some_and(|flight| flight.state == State::AwaitingOtherFamily)
             && let Some((key, flight)) = self.flights.remove_entry(key)
@@ -263,7 +263,8 @@ impl<Client> Tenant<Client> {
         if answer.shows_unmapped {
             self.metrics.unmapped.inc();
             if let Some(suppressed) = self.unmapped_log.admit() {
-                let (workspace, name) = (self.metrics.workspace(), &flight.question.name);
+                let workspace = self.metrics.workspace();
+                let name = &flight.question.name;
                 warn!(workspace, %name, suppressed, "the host answered for a name outside the mapping");
             }
         }
@@ -295,7 +296,7 @@ impl<Client> Tenant<Client> {
         key: &Key,
         question: &Question,
         answer: &Answer,
-        replies: Replies,
+        replies: UpstreamReplies,
         asked: Instant,
         now: Instant,
     ) -> (Reply, Outcome) {
@@ -305,13 +306,17 @@ impl<Client> Tenant<Client> {
             self.cache.note_failure(key, asked);
             return self.stale(key, now).map_or((reply, Outcome::Failed), |stale| (stale, Outcome::Stale));
         }
-        self.cache.update(key, reply.code(), Entry::new(question, answer, encoded, replies, self.version, asked));
+        self.cache.update(
+            key,
+            reply.code(),
+            CachedAnswer::new(question, answer, encoded, replies, self.version, asked),
+        );
         self.note_cache_size();
         (reply, Outcome::Forwarded)
     }
 
     /// The cached answer, in the terms of the present configuration.
-    fn cached(&mut self, key: &Key) -> Option<&Entry> {
+    fn cached(&mut self, key: &Key) -> Option<&CachedAnswer> {
         if self.cache.get(key.bytes())?.version != self.version {
             self.cache.rework(key, |entry| entry.under(&self.config, self.version, &key.question()?));
             self.note_cache_size();

@@ -11,15 +11,15 @@ use std::{
 use daemon::nameserver::NameCounts;
 use hickory_proto::{op::ResponseCode, rr::Name, serialize::binary::BinDecodable};
 
-const PLACES_PER_BUCKET: usize = 8;
-/// This many queries for other names free the place of a name that was once frequent.
+const SLOTS_PER_BUCKET: usize = 8;
+/// This many queries for other names free the slot of a name that was once frequent.
 const MOST_STRENGTH: u16 = 4096;
 
 #[derive(Clone)]
 pub(crate) struct Counted {
     hash: u64,
     strength: u16,
-    /// In wire format, and in lower case.
+    /// The name in wire format, and in lower case.
     name: Box<[u8]>,
     counts: NameCounts,
     last_failure: Option<Instant>,
@@ -40,28 +40,37 @@ impl Counted {
 }
 
 pub(super) struct Names {
-    /// Each takes memory only once it is used.
+    /// A bucket takes memory only once it is used.
     buckets: Vec<Vec<Counted>>,
     hasher: RandomState,
 }
 
 impl Names {
     pub(super) fn new(most: usize) -> Self {
-        Self { buckets: vec![Vec::new(); most.div_ceil(PLACES_PER_BUCKET)], hasher: RandomState::new() }
+        Self { buckets: vec![Vec::new(); most.div_ceil(SLOTS_PER_BUCKET)], hasher: RandomState::new() }
     }
 
     /// Counts a reply. `name` is in wire format.
     pub(super) fn count(&mut self, name: &[u8], code: ResponseCode, has_answers: bool, now: Instant) {
-        let Some(Counted { counts, last_failure, last_empty, .. }) = self.place(name) else { return };
+        let Some(Counted { counts, last_failure, last_empty, .. }) = self.slot(name) else { return };
         match code {
             ResponseCode::NoError if has_answers => counts.answered += 1,
-            ResponseCode::NoError => (counts.empty, *last_empty) = (counts.empty + 1, Some(now)),
-            ResponseCode::NXDomain => (counts.missing, *last_failure) = (counts.missing + 1, Some(now)),
-            _ => (counts.errors, *last_failure) = (counts.errors + 1, Some(now)),
+            ResponseCode::NoError => {
+                counts.empty += 1;
+                *last_empty = Some(now);
+            }
+            ResponseCode::NXDomain => {
+                counts.missing += 1;
+                *last_failure = Some(now);
+            }
+            _ => {
+                counts.errors += 1;
+                *last_failure = Some(now);
+            }
         }
     }
 
-    fn place(&mut self, name: &[u8]) -> Option<&mut Counted> {
+    fn slot(&mut self, name: &[u8]) -> Option<&mut Counted> {
         if self.buckets.is_empty() {
             return None;
         }
@@ -79,7 +88,7 @@ impl Names {
         let crowding = |bucket: &[Counted]| (bucket.len(), bucket.iter().map(|held| held.strength).min());
         let index = choices.into_iter().min_by_key(|index| crowding(&self.buckets[*index]))?;
         let bucket = &mut self.buckets[index];
-        if bucket.len() == PLACES_PER_BUCKET {
+        if bucket.len() == SLOTS_PER_BUCKET {
             let (position, weakest) = bucket.iter_mut().enumerate().min_by_key(|(_, held)| held.strength)?;
             weakest.strength -= 1;
             if weakest.strength > 0 {
@@ -88,7 +97,8 @@ impl Names {
             // The order stays, so that of several equally weak names the oldest goes.
             bucket.remove(position);
         }
-        let (name, counts) = ((*lower_case).into(), NameCounts::default());
+        let name = (*lower_case).into();
+        let counts = NameCounts::default();
         bucket.reserve_exact(1);
         bucket.push(Counted { hash, strength: 1, name, counts, last_failure: None, last_empty: None });
         bucket.last_mut()
@@ -111,7 +121,8 @@ mod tests {
 
     #[test]
     fn a_frequent_name_keeps_its_exact_counts_through_a_flood_of_unique_ones() {
-        let (mut names, now) = (Names::new(8), Instant::now());
+        let mut names = Names::new(8);
+        let now = Instant::now();
         names.count(b"\x03WEB\0", ResponseCode::NoError, false, now);
         for n in 0..10_000 {
             if n % 100 == 0 {
@@ -124,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn names_that_fill_half_of_the_places_all_get_one() {
+    fn names_that_fill_half_of_the_slots_all_get_one() {
         let mut names = Names::new(1024);
         (0..512).for_each(|n| {
             names.count(format!("\x05{n:05}\0").as_bytes(), ResponseCode::NXDomain, false, Instant::now())
@@ -134,7 +145,9 @@ mod tests {
 
     #[test]
     fn a_name_is_reported_as_plain_text_with_the_age_of_its_last_failure() {
-        let (mut names, mut none, now) = (Names::new(8), Names::new(0), Instant::now());
+        let mut names = Names::new(8);
+        let mut none = Names::new(0);
+        let now = Instant::now();
         for names in [&mut names, &mut none] {
             names.count(b"\x05\x1b[2J\n\0", ResponseCode::ServFail, false, now);
         }

@@ -28,7 +28,7 @@ impl Shares {
         self.limit.div_ceil(sharers).saturating_sub(self.taken.get(destination).copied().unwrap_or(0))
     }
 
-    /// Any free place admits a claim, so that a large one is not refused for ever.
+    /// One free place admits a claim of any size, so that a large claim is not refused for ever.
     pub(super) fn take(&mut self, destination: &Destination, places: usize) -> Option<Claim> {
         (self.free(destination) > 0).then(|| {
             *self.taken.entry(destination.clone()).or_default() += places;

@@ -60,7 +60,8 @@ impl Trial {
         let position = self.asked().iter().position(|other| other == asked);
         let (key, need) = self.sent.asks.remove(position.unwrap_or_else(|| panic!("{:?}", self.asked()))).unwrap();
         let reply = answers.and_then(|answers| {
-            let (mut reply, name) = (Message::error_msg(0, OpCode::Query, self.code), asked.split(' ').next().unwrap());
+            let mut reply = Message::error_msg(0, OpCode::Query, self.code);
+            let name = asked.split(' ').next().unwrap();
             reply.answers = answers.iter().map(|line| record(&line.replace('@', name))).collect();
             rig::received(&need.request, &reply)
         });

@@ -1,4 +1,5 @@
-//! The requests that are under way. Each makes attempts until one server replies well, all fail, or its deadline comes.
+//! The requests that are under way. Each makes attempts until one upstream replies well, all fail, or its deadline
+//! comes.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -14,7 +15,7 @@ use tokio::{runtime, task::AbortHandle};
 use super::{
     Group, Monitor,
     failover::Failover,
-    group::Server,
+    group::Upstream,
     ports::{Attempt, PortId, Ports},
     tcp::{self, TcpReply},
 };
@@ -30,31 +31,31 @@ struct Exchange<Owner> {
     group: Arc<Group>,
     request: Request,
     deadline: Instant,
-    failover: Failover<Arc<Server>>,
+    failover: Failover<Arc<Upstream>>,
     attempts: Vec<Attempt>,
-    /// For the attempts that went on over TCP.
+    /// The tasks of the attempts that went on over TCP.
     tasks: Vec<AbortHandle>,
-    /// A reply such as SERVFAIL, which counts only if no server does better.
+    /// A reply such as SERVFAIL, which counts only if no upstream does better.
     failure: Option<Box<[u8]>>,
-    /// The servers that have turned EDNS down. The next exchange offers it again, so that one name which a server
+    /// The upstreams that have turned EDNS down. The next exchange offers it again, so that one name which an upstream
     /// fails on cannot cost the other names their DNSSEC records and large replies.
     without_edns: Vec<SocketAddr>,
 }
 
 impl<Owner> Exchange<Owner> {
-    fn dialect_for(&self, server: &Server) -> Dialect {
-        if self.without_edns.contains(&server.address) { Dialect::WithoutEdns } else { Dialect::Edns }
+    fn dialect_for(&self, upstream: &Upstream) -> Dialect {
+        if self.without_edns.contains(&upstream.address) { Dialect::WithoutEdns } else { Dialect::Edns }
     }
 }
 
-type TcpOutcome = (Attempt, Arc<Server>, Option<TcpReply>);
+type TcpOutcome = (Attempt, Arc<Upstream>, Option<TcpReply>);
 
 pub(crate) struct Exchanges<Owner> {
     open: HashMap<u64, Exchange<Owner>>,
     last_id: u64,
     finished: VecDeque<(Owner, Option<Received>)>,
     ports: Ports,
-    /// It is lent out while its packets are dealt with.
+    /// The inbox is taken out of here while its packets are dealt with.
     inbox: Option<Inbox>,
     monitor: Arc<Monitor>,
     runtime: runtime::Handle,
@@ -63,7 +64,7 @@ pub(crate) struct Exchanges<Owner> {
 }
 
 impl<Owner> Exchanges<Owner> {
-    /// It takes the epoll tokens from `first_token` up.
+    /// The exchanges use the epoll tokens from `first_token` up.
     pub(crate) fn new(
         epoll: Arc<Epoll>,
         first_token: u64,
@@ -72,7 +73,9 @@ impl<Owner> Exchanges<Owner> {
     ) -> io::Result<Self> {
         let tcp_outcomes = mailbox::channel()?;
         epoll.add(&tcp_outcomes.1, EpollEvent::new(EpollFlags::EPOLLIN, first_token))?;
-        let (open, finished, ports) = (HashMap::new(), VecDeque::new(), Ports::new(epoll, first_token));
+        let open = HashMap::new();
+        let finished = VecDeque::new();
+        let ports = Ports::new(epoll, first_token);
         Ok(Self {
             open,
             last_id: 0,
@@ -103,11 +106,13 @@ impl<Owner> Exchanges<Owner> {
         deadline: Instant,
         now: Instant,
     ) {
-        let Some(group) = group.filter(|_| now < deadline).cloned() else {
-            return self.finished.push_back((owner, None));
+        let group = match group {
+            Some(group) if now < deadline => group.clone(),
+            _ => return self.finished.push_back((owner, None)),
         };
-        let failover = Failover::new(&group.servers, |server| server.is_healthy(), now);
-        let (attempts, tasks) = (Vec::with_capacity(1), Vec::new());
+        let failover = Failover::new(&group.upstreams, |upstream| upstream.is_healthy(), now);
+        let attempts = Vec::with_capacity(1);
+        let tasks = Vec::new();
         self.last_id += 1;
         self.open.insert(
             self.last_id,
@@ -123,10 +128,10 @@ impl<Owner> Exchanges<Owner> {
                 without_edns: Vec::new(),
             },
         );
-        self.next_turn(self.last_id, now);
+        self.next_attempt(self.last_id, now);
     }
 
-    /// Deals with one of its epoll tokens.
+    /// Deals with an epoll token from `first_token` up.
     pub(crate) fn ready(&mut self, token: u64, now: Instant) {
         if token == self.tcp_token {
             // A large reply takes milliseconds to rewrite, so other queries get a turn between two.
@@ -148,35 +153,35 @@ impl<Owner> Exchanges<Owner> {
         let attempt = *port.attempts.iter().find(|attempt| datagram.bytes.starts_with(&attempt.id))?;
         let exchange =
             self.open.get_mut(&attempt.exchange).filter(|open| open.request.is_answered_by(datagram.bytes))?;
-        let server = port.server.clone();
+        let upstream = port.upstream.clone();
         self.ports.forget(&attempt);
         if datagram.is_cut || wire::is_truncated(datagram.bytes) {
             let request = exchange.request.packet(rand::random(), attempt.dialect);
             let outcomes = self.tcp_outcomes.0.clone();
-            let task = async move { outcomes.send((attempt, server.clone(), tcp::attempt(server, request).await)) };
+            let task = async move { outcomes.send((attempt, upstream.clone(), tcp::attempt(upstream, request).await)) };
             exchange.tasks.push(self.runtime.spawn(task).abort_handle());
         } else {
-            self.take_reply(&attempt, &server, datagram.bytes, now);
+            self.take_reply(&attempt, &upstream, datagram.bytes, now);
         }
         Some(())
     }
 
-    /// A reply that is truncated even here holds all that a message can, so it is as whole as it will get.
-    fn take_tcp(&mut self, (attempt, server, reply): TcpOutcome, now: Instant) {
+    /// A reply that is truncated even over TCP holds all that a message can, so it is taken as it is.
+    fn take_tcp(&mut self, (attempt, upstream, reply): TcpOutcome, now: Instant) {
         let Some(exchange) = self.open.get(&attempt.exchange) else { return };
         match reply.filter(|reply| exchange.request.is_answered_by(&reply.packet)) {
-            Some(reply) => self.take_reply(&attempt, &server, &reply.packet, now),
+            Some(reply) => self.take_reply(&attempt, &upstream, &reply.packet, now),
             None => self.fail(&attempt, now),
         }
     }
 
-    fn take_reply(&mut self, attempt: &Attempt, server: &Arc<Server>, packet: &[u8], now: Instant) {
+    fn take_reply(&mut self, attempt: &Attempt, upstream: &Arc<Upstream>, packet: &[u8], now: Instant) {
         let Some(exchange) = self.open.get_mut(&attempt.exchange) else { return };
         let Some(received) = exchange.request.decode_reply(packet) else { return self.fail(attempt, now) };
-        server.seconds.observe(now.duration_since(attempt.sent).as_secs_f64());
-        self.monitor.note(&exchange.group, server, Ok(()));
+        upstream.seconds.observe(now.duration_since(attempt.sent).as_secs_f64());
+        self.monitor.note(&exchange.group, upstream, Ok(()));
         if attempt.dialect == Dialect::Edns && received.may_reject_edns() {
-            self.retry_without_edns(attempt, server, now);
+            self.retry_without_edns(attempt, upstream, now);
         } else if is_failure(received.message.response_code) {
             exchange.failure = Some(received.wire);
             self.fail(attempt, now);
@@ -185,11 +190,11 @@ impl<Owner> Exchanges<Owner> {
         }
     }
 
-    /// Asks the same server again (RFC 6891, section 6.2.2). The new attempt takes the place of the rejected one.
-    fn retry_without_edns(&mut self, rejected: &Attempt, server: &Arc<Server>, now: Instant) {
+    /// Asks the same upstream again (RFC 6891, section 6.2.2). The new attempt takes the place of the rejected one.
+    fn retry_without_edns(&mut self, rejected: &Attempt, upstream: &Arc<Upstream>, now: Instant) {
         let Some(exchange) = self.open.get_mut(&rejected.exchange) else { return };
-        exchange.without_edns.push(server.address);
-        match self.ports.queue(server, &exchange.request, Dialect::WithoutEdns, rejected.exchange, now) {
+        exchange.without_edns.push(upstream.address);
+        match self.ports.queue(upstream, &exchange.request, Dialect::WithoutEdns, rejected.exchange, now) {
             Ok(attempt) => {
                 exchange.attempts.retain(|other| other != rejected);
                 exchange.attempts.push(attempt);
@@ -202,14 +207,14 @@ impl<Owner> Exchanges<Owner> {
         let Some(exchange) = self.open.get_mut(&attempt.exchange) else { return };
         exchange.attempts.retain(|other| other != attempt);
         self.monitor.suspect(&exchange.group, &exchange.request);
-        self.next_turn(attempt.exchange, now);
+        self.next_attempt(attempt.exchange, now);
     }
 
-    /// Asks the next server, or ends the exchange if there is none to ask or to wait for.
-    fn next_turn(&mut self, id: u64, now: Instant) {
+    /// Asks the next upstream, or ends the exchange if there is none to ask or to wait for.
+    fn next_attempt(&mut self, id: u64, now: Instant) {
         let Some(exchange) = self.open.get_mut(&id) else { return };
-        while let Some(server) = exchange.failover.next(!exchange.attempts.is_empty(), now) {
-            match self.ports.queue(&server, &exchange.request, exchange.dialect_for(&server), id, now) {
+        while let Some(upstream) = exchange.failover.next(!exchange.attempts.is_empty(), now) {
+            match self.ports.queue(&upstream, &exchange.request, exchange.dialect_for(&upstream), id, now) {
                 Ok(attempt) => return exchange.attempts.push(attempt),
                 Err(_) => self.monitor.suspect(&exchange.group, &exchange.request),
             }
@@ -235,7 +240,7 @@ impl<Owner> Exchanges<Owner> {
             (*id, now >= exchange.deadline)
         });
         for (id, is_late) in Vec::from_iter(due) {
-            if is_late { self.finish(id, None) } else { self.next_turn(id, now) }
+            if is_late { self.finish(id, None) } else { self.next_attempt(id, now) }
         }
     }
 

@@ -1,4 +1,4 @@
-//! The servers for one destination.
+//! The upstreams for one destination.
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
@@ -6,28 +6,32 @@ use dns_mapping::Zone;
 use prometheus_client::metrics::{gauge::Gauge, histogram::Histogram};
 use tokio::sync::Semaphore;
 
-use crate::metrics::{UpstreamLabels, UpstreamMetrics};
+use crate::{
+    ids::{TenantId, WorkspaceId},
+    metrics::{UpstreamLabels, UpstreamMetrics},
+};
 
-/// With one server for one destination. Each may bring 64 KiB.
+/// How many TCP exchanges one upstream of one group may have under way. Each may bring 64 KiB.
 const MOST_TCP_EXCHANGES: usize = 8;
 
 pub(crate) type StubGroups = BTreeMap<Zone, Arc<Group>>;
 
-/// Where one tenant's queries go. No two groups share a port or a TCP turn, so a slow name holds up only its own.
+/// Where one tenant's queries go. No two groups share a port or a TCP permit, so none holds up another.
 pub(crate) struct Groups {
-    /// The host's DNS twice: for its own zone, and for the names that it forwards.
+    /// The host's DNS, as it is asked for the cluster zone.
     pub(crate) cluster: Arc<Group>,
+    /// The same upstreams, as they are asked for the names that they forward.
     pub(crate) outside: Arc<Group>,
     pub(crate) stubs: StubGroups,
 }
 
-/// What a group's servers are asked for. Health is kept for each role, since a server can fail in one alone.
+/// What a group's upstreams are asked for. Health is kept for each role, since an upstream can fail in one alone.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Role {
     /// The host's DNS, which all tenants have in common.
     Host,
     /// One stub zone of one tenant.
-    Stub { tenant: usize, zone: Zone, workspace: Option<String> },
+    Stub { tenant: TenantId, zone: Zone, workspace: Option<WorkspaceId> },
 }
 
 impl Role {
@@ -42,16 +46,16 @@ impl Role {
 }
 
 /// One address in one group.
-pub(super) struct Server {
+pub(super) struct Upstream {
     pub(super) address: SocketAddr,
     pub(super) labels: UpstreamLabels,
-    /// 1 or 0. It starts at 1, and only a failed probe clears it. Servers with the same labels share it.
+    /// This gauge starts at 1, and only a failed probe sets it to 0. Upstreams with the same labels share the gauge.
     pub(super) healthy: Gauge,
     pub(super) seconds: Histogram,
-    pub(super) tcp_turns: Arc<Semaphore>,
+    pub(super) tcp_permits: Arc<Semaphore>,
 }
 
-impl Server {
+impl Upstream {
     pub(super) fn is_healthy(&self) -> bool {
         self.healthy.get() == 1
     }
@@ -59,22 +63,22 @@ impl Server {
 
 pub(crate) struct Group {
     pub(super) role: Role,
-    pub(super) servers: Vec<Arc<Server>>,
+    pub(super) upstreams: Vec<Arc<Upstream>>,
 }
 
 impl Group {
     pub(super) fn new(role: Role, addresses: &[SocketAddr], metrics: &UpstreamMetrics) -> Arc<Self> {
-        let server = |&address: &SocketAddr| {
+        let upstream = |&address: &SocketAddr| {
             let labels = role.labels(address);
             let (healthy, seconds) = metrics.of(&labels);
-            let tcp_turns = Semaphore::new(MOST_TCP_EXCHANGES).into();
-            Arc::new(Server { address, labels, healthy, seconds, tcp_turns })
+            let tcp_permits = Semaphore::new(MOST_TCP_EXCHANGES).into();
+            Arc::new(Upstream { address, labels, healthy, seconds, tcp_permits })
         };
-        let servers = addresses.iter().map(server).collect();
-        Arc::new(Self { role, servers })
+        let upstreams = addresses.iter().map(upstream).collect();
+        Arc::new(Self { role, upstreams })
     }
 
     pub(super) fn is_healthy(&self) -> bool {
-        self.servers.iter().all(|server| server.is_healthy())
+        self.upstreams.iter().all(|upstream| upstream.is_healthy())
     }
 }

@@ -1,4 +1,4 @@
-//! The servers that we forward to, and the exchanges with them.
+//! The upstreams that we forward to, and the exchanges with them.
 
 mod exchanges;
 mod failover;

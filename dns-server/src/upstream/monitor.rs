@@ -1,5 +1,5 @@
-//! Knows every group, and probes one when it is new, after one of its queries meets trouble, and while a server of it
-//! is dead. While all is well it does nothing.
+//! Knows every group, and probes one when it is new, after one of its queries meets trouble, and while one of its
+//! upstreams is dead. While all is well it does nothing.
 
 use std::{
     collections::BTreeMap,
@@ -20,10 +20,11 @@ use tokio::{sync::Notify, time::sleep};
 use tracing::{error, field::display, info, warn};
 
 use super::{
-    group::{Group, Groups, Role, Server, StubGroups},
+    group::{Group, Groups, Role, StubGroups, Upstream},
     probe::{ProbeFailure, Prober},
 };
 use crate::{
+    ids::{TenantId, WorkspaceId},
     metrics::UpstreamMetrics,
     throttle::Throttle,
     wire::{Query, Request},
@@ -36,8 +37,7 @@ const PAUSE: Duration = Duration::from_secs(2);
 pub(crate) struct Monitor {
     host: Arc<Group>,
     host_zone: Zone,
-    /// By tenant.
-    stubs: Mutex<BTreeMap<usize, StubGroups>>,
+    stubs: Mutex<BTreeMap<TenantId, StubGroups>>,
     has_host_answered: AtomicBool,
     prober: Prober,
     /// The roles to probe in the next round, each with the first name that met trouble there, if any did.
@@ -63,17 +63,22 @@ impl Monitor {
     }
 
     /// Makes the groups of a new tenant.
-    pub(crate) fn groups(&self, tenant: usize, workspace: Option<&str>, zones: &StubZones) -> Groups {
-        let addresses = Vec::from_iter(self.host.servers.iter().map(|server| server.address));
+    pub(crate) fn groups(&self, tenant: TenantId, workspace: Option<&WorkspaceId>, zones: &StubZones) -> Groups {
+        let addresses = Vec::from_iter(self.host.upstreams.iter().map(|upstream| upstream.address));
         let host_group = || Group::new(Role::Host, &addresses, &self.metrics);
         Groups { cluster: host_group(), outside: host_group(), stubs: self.set_stub_zones(tenant, workspace, zones) }
     }
 
-    /// Replaces a tenant's stub groups. A server that stays in its zone keeps its health, and any other's series go.
-    pub(crate) fn set_stub_zones(&self, tenant: usize, workspace: Option<&str>, zones: &StubZones) -> StubGroups {
+    /// Replaces a tenant's stub groups. An upstream that stays in its zone keeps its health, and any other's series go.
+    pub(crate) fn set_stub_zones(
+        &self,
+        tenant: TenantId,
+        workspace: Option<&WorkspaceId>,
+        zones: &StubZones,
+    ) -> StubGroups {
         let mut groups = StubGroups::new();
         for (zone, addresses) in zones {
-            let role = Role::Stub { tenant, zone: zone.clone(), workspace: workspace.map(str::to_owned) };
+            let role = Role::Stub { tenant, zone: zone.clone(), workspace: workspace.cloned() };
             groups.insert(zone.clone(), Group::new(role, addresses, &self.metrics));
         }
         let old = self.stubs.lock().remove(&tenant).unwrap_or_default();
@@ -83,9 +88,9 @@ impl Monitor {
             self.wake.notify_one();
         }
         let remaining = self.all_groups();
-        for server in old.values().flat_map(|group| &group.servers) {
-            if remaining.iter().flat_map(|group| &group.servers).all(|other| other.labels != server.labels) {
-                self.metrics.forget(&server.labels);
+        for upstream in old.values().flat_map(|group| &group.upstreams) {
+            if remaining.iter().flat_map(|group| &group.upstreams).all(|other| other.labels != upstream.labels) {
+                self.metrics.forget(&upstream.labels);
             }
         }
         groups
@@ -100,27 +105,27 @@ impl Monitor {
         self.has_host_answered.load(Relaxed)
     }
 
-    /// Each of the host's servers, and whether it is healthy.
+    /// Each of the host's upstreams, and whether it is healthy.
     pub(crate) fn health(&self) -> impl Iterator<Item = (SocketAddr, bool)> {
-        self.host.servers.iter().map(|server| (server.address, server.is_healthy()))
+        self.host.upstreams.iter().map(|upstream| (upstream.address, upstream.is_healthy()))
     }
 
-    /// Records whether one of a group's servers replies, and logs a change.
-    pub(super) fn note(&self, group: &Group, server: &Server, result: Result<(), ProbeFailure>) {
+    /// Records whether one of a group's upstreams replies, and logs a change.
+    pub(super) fn note(&self, group: &Group, upstream: &Upstream, result: Result<(), ProbeFailure>) {
         if group.role == Role::Host && result.is_ok() {
             self.has_host_answered.store(true, Relaxed);
         }
         let health = i64::from(result.is_ok());
-        if server.healthy.set(health) == health {
+        if upstream.healthy.set(health) == health {
             return;
         }
-        // Only a probe finds a server dead, so there are at most two lines for each server in a round.
-        let upstream = display(server.address);
-        let stub_zone = server.labels.stub_zone.as_ref().map(display);
-        let workspace = server.labels.workspace.as_deref();
+        // Only a probe finds an upstream dead, so there are at most two lines for each upstream in a round.
+        let address = display(upstream.address);
+        let stub_zone = upstream.labels.stub_zone.as_ref().map(display);
+        let workspace = upstream.labels.workspace.as_deref();
         match result {
-            Ok(()) => info!(workspace, stub_zone, upstream, "an upstream answers again"),
-            Err(cause) => warn!(workspace, stub_zone, upstream, %cause, "an upstream does not answer"),
+            Ok(()) => info!(workspace, stub_zone, upstream = address, "an upstream answers again"),
+            Err(cause) => warn!(workspace, stub_zone, upstream = address, %cause, "an upstream does not answer"),
         }
     }
 
@@ -168,13 +173,14 @@ impl Monitor {
             Role::Stub { zone, .. } => zone,
         };
         let health_probes = group
-            .servers
+            .upstreams
             .iter()
-            .map(async |server| self.note(group, server, self.prober.probe(server.address, zone.name()).await));
-        // A loop may carry only some names. Silence for one name says nothing about a server, so the result is unused.
+            .map(async |upstream| self.note(group, upstream, self.prober.probe(upstream.address, zone.name()).await));
+        // A loop may carry only some names. Silence for one name does not make an upstream dead, so the result is
+        // unused.
         let loop_probes = troubled_name
             .into_iter()
-            .flat_map(|name| group.servers.iter().map(move |server| self.prober.probe(server.address, name)));
+            .flat_map(|name| group.upstreams.iter().map(move |upstream| self.prober.probe(upstream.address, name)));
         tokio::join!(join_all(health_probes), join_all(loop_probes));
     }
 }

@@ -14,15 +14,16 @@ use std::{
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use socket2::{Domain, Socket, Type};
 
-use super::group::Server;
+use super::group::Upstream;
 use crate::{
-    datagrams::{BATCH, LocalAddress, Sender},
+    datagrams::{BATCH, BatchSender, LocalAddress},
     wire::{Dialect, Request},
 };
 
-/// Few enough that a port is gone before anyone could find it by probing.
+/// A port carries so few queries that it is closed before a forger could find it.
 const MOST_USES: usize = BATCH;
-/// Shorter than a server's head start, so that a second attempt has a new port: conntrack may pin one to a dead pod.
+/// This is less than an upstream's head start, so that a second attempt has a new port: conntrack may pin a port to a
+/// dead pod.
 const LONGEST_USE: Duration = Duration::from_millis(100);
 
 /// A port's token in epoll.
@@ -39,9 +40,9 @@ pub(super) struct Attempt {
 }
 
 pub(super) struct Port {
-    /// It is connected, so the kernel drops other senders' packets and reports a closed port at once.
+    /// The socket is connected, so the kernel drops other senders' packets and reports a closed port at once.
     pub(super) socket: UdpSocket,
-    pub(super) server: Arc<Server>,
+    pub(super) upstream: Arc<Upstream>,
     pub(super) attempts: Vec<Attempt>,
     opened: Instant,
     uses: usize,
@@ -51,18 +52,25 @@ pub(super) struct Port {
 pub(super) struct Ports {
     epoll: Arc<Epoll>,
     open: HashMap<PortId, Port>,
-    /// The port that each server's next query may use.
-    newest: Vec<(Arc<Server>, PortId)>,
-    /// Those with queries to send, or perhaps none left to wait for.
+    /// The port that each upstream's next query may use.
+    newest: Vec<(Arc<Upstream>, PortId)>,
+    /// The ports that the next flush looks at: they have queries to send, or may have become idle.
     touched: Vec<PortId>,
     last_id: PortId,
-    sender: Sender,
+    sender: BatchSender,
 }
 
 impl Ports {
-    /// Its tokens come after `last_id`.
+    /// The ports' epoll tokens come after `last_id`.
     pub(super) fn new(epoll: Arc<Epoll>, last_id: PortId) -> Self {
-        Self { epoll, open: HashMap::new(), newest: Vec::new(), touched: Vec::new(), last_id, sender: Sender::new() }
+        Self {
+            epoll,
+            open: HashMap::new(),
+            newest: Vec::new(),
+            touched: Vec::new(),
+            last_id,
+            sender: BatchSender::new(),
+        }
     }
 
     pub(super) fn get(&self, port: PortId) -> Option<&Port> {
@@ -72,17 +80,17 @@ impl Ports {
     /// Queues a query with a random ID, for the next flush.
     pub(super) fn queue(
         &mut self,
-        server: &Arc<Server>,
+        upstream: &Arc<Upstream>,
         request: &Request,
         dialect: Dialect,
         exchange: u64,
         now: Instant,
     ) -> io::Result<Attempt> {
-        let newest = self.newest.iter().find(|(other, _)| Arc::ptr_eq(other, server)).map(|(_, port)| *port);
+        let newest = self.newest.iter().find(|(other, _)| Arc::ptr_eq(other, upstream)).map(|(_, port)| *port);
         let has_room = |port: &Port| port.uses < MOST_USES && now < port.opened + LONGEST_USE;
         let port_id = match newest.filter(|port| self.open.get(port).is_some_and(has_room)) {
             Some(port) => port,
-            None => self.open(server, now)?,
+            None => self.open(upstream, now)?,
         };
         let port = self.open.get_mut(&port_id).ok_or(io::ErrorKind::NotFound)?;
         let is_free = |id: &[u8; 2]| port.attempts.iter().all(|attempt| attempt.id != *id);
@@ -97,15 +105,18 @@ impl Ports {
         Ok(attempt)
     }
 
-    fn open(&mut self, server: &Arc<Server>, now: Instant) -> io::Result<PortId> {
-        let socket = Socket::new(Domain::for_address(server.address), Type::DGRAM, None)?;
-        socket.connect(&server.address.into())?;
+    fn open(&mut self, upstream: &Arc<Upstream>, now: Instant) -> io::Result<PortId> {
+        let socket = Socket::new(Domain::for_address(upstream.address), Type::DGRAM, None)?;
+        socket.connect(&upstream.address.into())?;
         self.last_id += 1;
         self.epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, self.last_id))?;
-        let (socket, attempts, unsent) = (socket.into(), Vec::new(), Vec::new());
-        self.open.insert(self.last_id, Port { socket, server: server.clone(), attempts, opened: now, uses: 0, unsent });
-        self.newest.retain(|(other, _)| !Arc::ptr_eq(other, server));
-        self.newest.push((server.clone(), self.last_id));
+        let socket = socket.into();
+        let attempts = Vec::new();
+        let unsent = Vec::new();
+        self.open
+            .insert(self.last_id, Port { socket, upstream: upstream.clone(), attempts, opened: now, uses: 0, unsent });
+        self.newest.retain(|(other, _)| !Arc::ptr_eq(other, upstream));
+        self.newest.push((upstream.clone(), self.last_id));
         Ok(self.last_id)
     }
 
@@ -118,7 +129,7 @@ impl Ports {
         }
     }
 
-    /// Returns the attempts that were waiting on it.
+    /// Closes a port, and returns the attempts that were waiting on it.
     pub(super) fn close(&mut self, port: PortId) -> Vec<Attempt> {
         self.newest.retain(|(_, other)| *other != port);
         self.open.remove(&port).map(|port| port.attempts).unwrap_or_default()
@@ -160,9 +171,10 @@ mod tests {
         let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
         let metrics = UpstreamMetrics::new(&mut Registry::default());
         let group = Group::new(Role::Host, &[silent.local_addr().unwrap()], &metrics);
-        let (request, now) = (Request::new(&Name::root(), RecordType::A, Default::default()), Instant::now());
+        let request = Request::new(&Name::root(), RecordType::A, Default::default());
+        let now = Instant::now();
         let mut ports = Ports::new(Epoll::new(EpollCreateFlags::empty()).unwrap().into(), 0);
-        let queue = |ports: &mut Ports, now| ports.queue(&group.servers[0], &request, Dialect::Edns, 0, now).unwrap();
+        let queue = |ports: &mut Ports, now| ports.queue(&group.upstreams[0], &request, Dialect::Edns, 0, now).unwrap();
 
         let lone = queue(&mut ports, now);
         ports.forget(&lone);

@@ -1,4 +1,4 @@
-//! Asks one server for a name that does not exist, to learn whether it replies, and whether it forwards to us.
+//! Asks one upstream for a name that does not exist, to learn whether it replies, and whether it forwards to us.
 //!
 //! A probe's name starts with a label that only this process knows, so one that arrives here has gone round a loop.
 
@@ -45,7 +45,7 @@ impl fmt::Display for ProbeFailure {
 pub(super) struct Prober {
     label_prefix: String,
     next_serial: AtomicU32,
-    /// For each probe under way, whether it has come back to us. A loop is so blamed on its own server alone.
+    /// For each probe under way, whether it has come back to us. A loop is so blamed on its own upstream alone.
     has_returned: Mutex<BTreeMap<u32, bool>>,
 }
 
@@ -72,15 +72,15 @@ impl Prober {
         u32::from_str_radix(str::from_utf8(rest.get(..SERIAL_DIGITS)?).ok()?, 16).ok()
     }
 
-    /// Asks `server` for a name below `parent`. A reply with any code will do.
-    pub(super) async fn probe(&self, server: SocketAddr, parent: &Name) -> Result<(), ProbeFailure> {
+    /// Asks `upstream` for a name below `parent`. A reply with any code will do.
+    pub(super) async fn probe(&self, upstream: SocketAddr, parent: &Name) -> Result<(), ProbeFailure> {
         let serial = self.next_serial.fetch_add(1, Relaxed);
         let label = format!("{}{serial:0SERIAL_DIGITS$x}", self.label_prefix);
         let name = parent.prepend_label(label.as_bytes()).map_err(|_| ProbeFailure::NameTooLong)?;
         let request = Request::new(&name, RecordType::A, Dnssec::default());
 
         self.has_returned.lock().insert(serial, false);
-        let outcome = timeout(TIMEOUT, await_reply(server, &request)).await;
+        let outcome = timeout(TIMEOUT, await_reply(upstream, &request)).await;
         if self.has_returned.lock().remove(&serial) == Some(true) {
             return Err(ProbeFailure::Loop);
         }
@@ -89,12 +89,12 @@ impl Prober {
 }
 
 /// hickory's own UDP client does not connect its socket, and so could not tell a closed port from silence.
-async fn await_reply(server: SocketAddr, request: &Request) -> io::Result<()> {
-    let socket = Socket::new(Domain::for_address(server), Type::DGRAM.nonblocking(), None)?;
-    socket.connect(&server.into())?;
+async fn await_reply(upstream: SocketAddr, request: &Request) -> io::Result<()> {
+    let socket = Socket::new(Domain::for_address(upstream), Type::DGRAM.nonblocking(), None)?;
+    socket.connect(&upstream.into())?;
     let socket = UdpSocket::from_std(socket.into())?;
     let reply = ask(&socket, request, Dialect::Edns).await?;
-    // A server that turns EDNS down has not forwarded the probe, so a loop through that server would not show.
+    // An upstream that turns EDNS down has not forwarded the probe, so a loop through that upstream would not show.
     if reply.is_some_and(|reply| reply.may_reject_edns()) {
         ask(&socket, request, Dialect::WithoutEdns).await?;
     }

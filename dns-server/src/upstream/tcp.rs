@@ -7,22 +7,22 @@ use hickory_proto::op::SerialMessage;
 use hickory_resolver::net::{DnsStreamHandle, runtime::TokioRuntimeProvider, tcp::TcpClientStream};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::group::Server;
+use super::group::Upstream;
 
-/// A packet with the request's ID. The server's turn lasts until the loop has dealt with it, which bounds those
-/// waiting.
+/// A packet with the request's ID. It holds its permit until the loop has dealt with it, which bounds the replies that
+/// wait for the loop.
 pub(super) struct TcpReply {
     pub(super) packet: Vec<u8>,
-    _turn: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
-/// It has no timeout, since the exchange aborts it.
-pub(super) async fn attempt(server: Arc<Server>, request: Vec<u8>) -> Option<TcpReply> {
-    let turn = server.tcp_turns.clone().acquire_owned().await.ok()?;
+/// The attempt has no timeout of its own, since its exchange aborts it.
+pub(super) async fn attempt(upstream: Arc<Upstream>, request: Vec<u8>) -> Option<TcpReply> {
+    let permit = upstream.tcp_permits.clone().acquire_owned().await.ok()?;
     let id: [u8; 2] = *request.first_chunk()?;
-    let (connection, mut sender) = TcpClientStream::new(server.address, None, None, TokioRuntimeProvider::default());
+    let (connection, mut sender) = TcpClientStream::new(upstream.address, None, None, TokioRuntimeProvider::default());
     let mut replies = connection.await.ok()?;
-    sender.send(SerialMessage::new(request, server.address)).ok()?;
+    sender.send(SerialMessage::new(request, upstream.address)).ok()?;
     let (packet, _) = replies.next().await?.ok()?.into_parts();
-    packet.starts_with(&id).then_some(TcpReply { packet, _turn: turn })
+    packet.starts_with(&id).then_some(TcpReply { packet, _permit: permit })
 }

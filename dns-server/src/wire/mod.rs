@@ -21,7 +21,7 @@ pub(crate) use self::{
 pub(crate) const HEADER: usize = 12;
 /// The length of an OPT record without options.
 const OPT: usize = 11;
-/// In the header's third byte.
+/// The TC bit, in the header's third byte.
 const TRUNCATED: u8 = 2;
 /// The UDP payload that fits any path without fragments.
 pub(crate) const ADVERTISED_PAYLOAD: u16 = 1232;
@@ -55,7 +55,8 @@ fn record(wire: &[u8], at: usize) -> Option<(usize, usize)> {
 
 /// Our OPT record, up to its options (RFC 6891, section 6.1.2).
 fn opt(dnssec_ok: bool, options_length: u16) -> [u8; OPT] {
-    let ([high, low], [length_high, length_low]) = (ADVERTISED_PAYLOAD.to_be_bytes(), options_length.to_be_bytes());
+    let [high, low] = ADVERTISED_PAYLOAD.to_be_bytes();
+    let [length_high, length_low] = options_length.to_be_bytes();
     [0, 0, 41, high, low, 0, 0, u8::from(dnssec_ok) << 7, 0, length_high, length_low]
 }
 

@@ -21,7 +21,7 @@ pub(crate) struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    /// Declines whatever it is unsure of. A property test holds what it accepts to hickory's reading.
+    /// Reads an everyday query, and declines any other. A property test checks that hickory reads the same.
     pub(crate) fn parse_plain(packet: &'a [u8]) -> Option<Self> {
         // RFC 1035, section 4.1.1: a standard query with one question, and at most an OPT record after it.
         let (&[id_high, id_low, flags @ 0..=7, more_flags, 0, 1, 0, 0, 0, 0, 0, additionals], body) =
@@ -58,12 +58,12 @@ impl<'a> Query<'a> {
         Query { question: self.question.into_owned().into(), ..self }
     }
 
-    /// In wire format.
+    /// The question's name, in wire format.
     pub(crate) fn name(&self) -> &[u8] {
         &self.question[..self.question.len().saturating_sub(4)]
     }
 
-    /// The bytes of its [`Key`].
+    /// The bytes of the question's [`Key`].
     pub(crate) fn key<'b>(&self, buffer: &'b mut KeyBuffer) -> &'b [u8] {
         Key::write(&self.question, self.dnssec, buffer)
     }

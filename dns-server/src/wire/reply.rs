@@ -36,7 +36,7 @@ impl Reply {
     fn patch(&self, query: &Query<'_>, limit: u16, rotation: u16, wire: &mut Vec<u8>) -> Option<()> {
         self.encoded.address_sets.rotate(&self.encoded.wire, wire, rotation)?;
         let records = HEADER + query.question.len();
-        // The records under that name point at it, and so take the client's spelling too.
+        // The records of the asked name point at the question, and so take the client's spelling too.
         wire.get_mut(HEADER..records)?.copy_from_slice(&query.question);
         match self.trouble {
             Some(Trouble::Stale) => change_ttls(wire, records, |ttl| ttl.min(STALE_TTL))?,

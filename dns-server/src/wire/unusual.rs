@@ -1,4 +1,4 @@
-//! Any packet, through hickory-server: which are questions that we answer, and the reply that refuses each other.
+//! Any packet, through hickory-server: which are questions that we answer, and the reply that rejects each other.
 
 use std::net::SocketAddr;
 
@@ -15,11 +15,11 @@ use crate::answer::Dnssec;
 #[derive(Debug, PartialEq)]
 pub(crate) enum Packet<'a> {
     Query(Query<'a>),
-    Refused {
+    Rejected {
         code: ResponseCode,
         reply: Vec<u8>,
     },
-    /// It gets no reply.
+    /// The packet gets no reply.
     Dropped,
 }
 
@@ -33,7 +33,7 @@ fn decode(packet: &[u8], client: SocketAddr, protocol: Protocol) -> Option<Packe
     let mut decoder = BinDecoder::new(packet);
     // Answering a response could start an endless exchange with another server.
     let header = Header::read(&mut decoder).ok().filter(|header| header.metadata.message_type == MessageType::Query)?;
-    let query = op::Query::read(&mut decoder).ok().filter(|_| header.counts.queries == 1);
+    let query = if header.counts.queries == 1 { op::Query::read(&mut decoder).ok() } else { None };
     let question = packet.get(HEADER..decoder.index())?;
     // A pointer in a question could only lead into the header, which the reply changes.
     let query = query.filter(|query| is_spelt_out(query, question));
@@ -41,10 +41,11 @@ fn decode(packet: &[u8], client: SocketAddr, protocol: Protocol) -> Option<Packe
         (Ok(request), Some(query)) => (request, query),
         (request, query) => return malformed(&header.metadata, query, request.ok().as_ref().and_then(reply_edns)),
     };
-    if let Some(code) = refusal(&request, &query) {
-        return refuse(&request, code);
+    if let Some(code) = rejection(&request, &query) {
+        return reject(&request, code);
     }
-    let (metadata, edns) = (&request.metadata, request.edns.as_ref());
+    let metadata = &request.metadata;
+    let edns = request.edns.as_ref();
     Some(Packet::Query(Query {
         id: metadata.id.to_be_bytes(),
         recursion_desired: metadata.recursion_desired,
@@ -63,7 +64,7 @@ fn is_spelt_out(query: &op::Query, question: &[u8]) -> bool {
     question.len() == labels + 5 && question.get(labels) == Some(&0)
 }
 
-fn refuse_operation(operation: OpCode) -> Option<ResponseCode> {
+fn reject_operation(operation: OpCode) -> Option<ResponseCode> {
     match operation {
         OpCode::Query => None,
         OpCode::Update => Some(ResponseCode::Refused),
@@ -71,11 +72,11 @@ fn refuse_operation(operation: OpCode) -> Option<ResponseCode> {
     }
 }
 
-fn refusal(request: &Request, query: &op::Query) -> Option<ResponseCode> {
+fn rejection(request: &Request, query: &op::Query) -> Option<ResponseCode> {
     if request.version() > 0 {
         return Some(ResponseCode::BADVERS); // RFC 6891, section 6.1.3
     }
-    refuse_operation(request.metadata.op_code).or(match query.query_type {
+    reject_operation(request.metadata.op_code).or(match query.query_type {
         _ if request.signature.is_some() => Some(ResponseCode::NotAuth), // RFC 8945, section 5.2.1
         _ if query.query_class != DNSClass::IN => Some(ResponseCode::Refused),
         RecordType::AXFR | RecordType::IXFR => Some(ResponseCode::Refused),
@@ -86,24 +87,26 @@ fn refusal(request: &Request, query: &op::Query) -> Option<ResponseCode> {
     })
 }
 
-fn refuse(request: &Request, code: ResponseCode) -> Option<Packet<'static>> {
+fn reject(request: &Request, code: ResponseCode) -> Option<Packet<'static>> {
     let mut metadata = Metadata::response_from_request(&request.metadata);
-    (metadata.response_code, metadata.recursion_available) = (code, true);
-    let (edns, mut reply) = (reply_edns(request), Vec::new());
+    metadata.response_code = code;
+    metadata.recursion_available = true;
+    let edns = reply_edns(request);
+    let mut reply = Vec::new();
     let response = MessageResponseBuilder::new(&request.queries, edns.as_ref()).build_no_records(metadata);
     response.destructive_emit(&mut BinEncoder::new(&mut reply)).ok()?;
-    Some(Packet::Refused { code, reply })
+    Some(Packet::Rejected { code, reply })
 }
 
-/// Clients drop a reply without their question, so it goes back if it could be read.
+/// Clients drop a reply without their question, so the reply repeats the question if that could be read.
 fn malformed(request: &Metadata, query: Option<op::Query>, edns: Option<Edns>) -> Option<Packet<'static>> {
-    let code = refuse_operation(request.op_code).unwrap_or(ResponseCode::FormErr);
+    let code = reject_operation(request.op_code).unwrap_or(ResponseCode::FormErr);
     let mut message = Message::response(request.id, request.op_code);
     message.metadata = Metadata::response_from_request(request);
     message.metadata.response_code = code;
     message.queries.extend(query);
     message.edns = edns;
-    Some(Packet::Refused { code, reply: message.to_vec().ok()? })
+    Some(Packet::Rejected { code, reply: message.to_vec().ok()? })
 }
 
 fn reply_edns(request: &Request) -> Option<Edns> {

@@ -50,7 +50,8 @@ fn a_cname_from_the_internet_into_the_zone_is_a_workspace_name() {
 fn stub_zones_get_their_names_and_the_aliases_into_them() {
     let host =
         Upstream::start(|asked| vec![asked.answer(&["@ 30 CNAME db.corp.example.", "db.corp.example. 30 A 10.6.6.6"])]);
-    let (outer, inner) = (Upstream::answering("10.0.0.1", 30), Upstream::answering("10.0.0.2", 30));
+    let outer = Upstream::answering("10.0.0.1", 30);
+    let inner = Upstream::answering("10.0.0.2", 30);
     let flags = [
         format!("--stub-zone=corp.example={}", outer.address),
         format!("--stub-zone=EU.corp.example.={}", inner.address),
@@ -66,9 +67,9 @@ fn truncation_is_decided_after_rewriting_and_keeps_every_record_that_fits() {
     let upstream = Upstream::start(|asked| {
         let mut reply = asked.answer(&[]);
         reply.metadata.truncation = !asked.tcp;
-        reply
-            .answers
-            .extend((0..100).filter(|_| asked.tcp).map(|n| record(&format!("{} 30 A 10.0.0.{n}", asked.name()))));
+        if asked.tcp {
+            reply.answers.extend((0..100).map(|n| record(&format!("{} 30 A 10.0.0.{n}", asked.name()))));
+        }
         vec![reply]
     });
     let server = Server::start(&upstream, &[]);
@@ -141,12 +142,14 @@ fn other_tenants_exported_services_are_hidden_unless_a_stub_zone_opens_them() {
 #[test]
 fn a_udp_reply_holds_all_that_fits_the_clients_size_past_4096_bytes_too() {
     let upstream = Upstream::start(|asked| {
-        let records = Vec::from_iter((0..400).map(|n| format!("@ 30 A 10.0.{}.{}", n / 256, n % 256)));
-        let mut reply = asked.answer(&Vec::from_iter(records.iter().map(String::as_str).filter(|_| asked.tcp)));
+        let count = if asked.tcp { 400 } else { 0 };
+        let records = Vec::from_iter((0..count).map(|n| format!("@ 30 A 10.0.{}.{}", n / 256, n % 256)));
+        let mut reply = asked.answer(&Vec::from_iter(records.iter().map(String::as_str)));
         reply.metadata.truncation = !asked.tcp && asked.name().starts_with("web");
         vec![reply]
     });
-    let (server, mut query) = (Server::start(&upstream, &[]), query(WEB, A));
+    let server = Server::start(&upstream, &[]);
+    let mut query = query(WEB, A);
     query.edns.as_mut().unwrap().set_max_payload(8192);
     for source in ["the upstream", "the cache"] {
         let reply = server.udp(&query);

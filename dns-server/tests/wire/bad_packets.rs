@@ -39,7 +39,9 @@ fn unusual_queries_get_the_code_that_the_rfcs_give_with_their_question() {
 fn malformed_queries_get_formerr_and_are_not_logged() {
     let server = Server::start(&Upstream::answering("10.0.0.1", 30), &[]);
     let good = query(WEB, A);
-    let (wire, mut two, mut none) = (good.to_vec().unwrap(), good.clone(), good.clone());
+    let wire = good.to_vec().unwrap();
+    let mut two = good.clone();
+    let mut none = good.clone();
     two.add_query(good.queries[0].clone());
     none.queries.clear();
     let self_pointer = [&wire[..10], &[0, 0, 0xc0, 12, 0, 1, 0, 1]].concat();

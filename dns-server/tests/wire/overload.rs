@@ -63,7 +63,8 @@ fn idle_and_trickling_connections_make_way_for_a_new_one() {
 #[test]
 fn a_slow_pipelined_query_does_not_hold_up_the_next_even_after_a_half_close() {
     let server = Server::start(&stalling(), &[]);
-    let (slow, quick) = (query("slow.example.", A), query(WEB, A));
+    let slow = query("slow.example.", A);
+    let quick = query(WEB, A);
     let mut stream = server.connect();
     stream.write_all(&[framed(&slow), framed(&quick)].concat()).unwrap();
     stream.shutdown(std::net::Shutdown::Write).unwrap();

@@ -32,7 +32,8 @@ fn a_closed_port_is_known_by_its_refusal_and_not_by_a_timeout() {
 fn a_silent_refusing_or_closed_upstream_is_failed_over() {
     let good = Upstream::answering("10.0.0.1", 30);
     let (_held, closed) = closed_port();
-    let (silent, refusing) = (Upstream::start(|_| vec![]), Upstream::start(|asked| vec![asked.code(Refused)]));
+    let silent = Upstream::start(|_| vec![]);
+    let refusing = Upstream::start(|asked| vec![asked.code(Refused)]);
     for bad in [silent.address, refusing.address, closed] {
         let server = Server::launch(bad, &[&format!("--upstream={}", good.address)], |_| {});
         assert_eq!(server.lookup("www.example."), "10.0.0.1");
@@ -51,7 +52,8 @@ fn an_error_without_a_question_is_still_the_upstreams_reply() {
 
 #[test]
 fn an_upstream_found_dead_is_asked_last_until_it_recovers() {
-    let (first, second) = (Upstream::start(|_| vec![]), Upstream::answering("10.0.0.2", 0));
+    let first = Upstream::start(|_| vec![]);
+    let second = Upstream::answering("10.0.0.2", 0);
     let server = Server::start(&first, &[&format!("--upstream={}", second.address)]);
     let healthy = format!(r#"upstream_healthy{{upstream="{}"}}"#, first.address);
     eventually("the probe to fail", || server.metric(&healthy) == 0);
@@ -144,13 +146,16 @@ fn with_every_upstream_down_it_serves_stale_or_says_why_not() {
 fn a_loop_that_forms_later_ends_in_bounded_work_and_a_log_line() {
     let upstream = Upstream::answering("10.0.0.1", 30);
     let server = Server::start(&upstream, &[]);
-    let (back, relay) = (server.dns, upstream.clone());
+    let back = server.dns;
+    let relay = upstream.clone();
     // Like a host whose own upstream is set to us: only names outside its zone come back.
     upstream.set(move |asked| {
         if asked.name().ends_with("cluster.local.") {
             return vec![asked.code(NXDomain)];
         }
-        let (socket, relay, client) = (send(back, &asked.query.to_vec().unwrap()), relay.clone(), asked.from);
+        let socket = send(back, &asked.query.to_vec().unwrap());
+        let relay = relay.clone();
+        let client = asked.from;
         std::thread::spawn(move || relay.send(&receive(&socket), client));
         vec![]
     });
@@ -162,13 +167,11 @@ fn a_loop_that_forms_later_ends_in_bounded_work_and_a_log_line() {
 
 #[test]
 fn a_udp_reply_too_large_to_read_is_fetched_over_tcp() {
-    let upstream =
-        Upstream::start(|asked| {
-            let records = Vec::from_iter((0..200).map(|n| format!("@ 30 A 10.0.0.{n}")));
-            vec![asked.answer(&Vec::from_iter(
-                records.iter().map(String::as_str).filter(|_| asked.name().starts_with("web")),
-            ))]
-        });
+    let upstream = Upstream::start(|asked| {
+        let count = if asked.name().starts_with("web") { 200 } else { 0 };
+        let records = Vec::from_iter((0..count).map(|n| format!("@ 30 A 10.0.0.{n}")));
+        vec![asked.answer(&Vec::from_iter(records.iter().map(String::as_str)))]
+    });
     let server = Server::start(&upstream, &[]);
     assert_eq!(server.tcp(&query(WEB, A)).answers.len(), 200);
     assert!(upstream.asked().last().unwrap().tcp);

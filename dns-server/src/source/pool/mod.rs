@@ -1,4 +1,5 @@
-//! A pool's tenants. Its own ConfigMap alone says whose each port is, and a workspace's what is served there.
+//! A pool's tenants. The pool's ConfigMap alone says which workspace has each port, and that workspace's ConfigMap says
+//! what is served there.
 
 #[cfg(test)]
 mod tests;
@@ -19,7 +20,7 @@ use kube::ResourceExt;
 use tracing::{info, warn};
 
 use super::{Loader, Pairs, Reading};
-use crate::control::Control;
+use crate::{control::Control, ids::WorkspaceId};
 
 /// How long one workspace that cannot be served keeps a new pod from serving the others.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,17 +28,18 @@ const RETRY: Duration = Duration::from_secs(1);
 
 /// What is kept of a workspace's ConfigMap, which may come before its port does.
 #[derive(PartialEq)]
-struct Source {
-    workspace: String,
+struct WorkspaceConfigMap {
+    workspace: WorkspaceId,
     settings: Option<String>,
     own_namespaces: String,
     pairs: Pairs,
 }
 
-impl Source {
+impl WorkspaceConfigMap {
     fn of(configmap: &ConfigMap) -> Self {
+        let id = configmap.labels().get(nameserver::WORKSPACE).cloned().unwrap_or_else(|| configmap.name_any());
         Self {
-            workspace: configmap.labels().get(nameserver::WORKSPACE).cloned().unwrap_or_else(|| configmap.name_any()),
+            workspace: WorkspaceId::new(&id),
             settings: configmap.annotations().get(Settings::ANNOTATION).cloned(),
             own_namespaces: configmap.annotations().get(Mapping::OWN_NAMESPACES).cloned().unwrap_or_default(),
             pairs: configmap.data.iter().flatten().collect(),
@@ -45,7 +47,8 @@ impl Source {
     }
 
     fn reading(&self) -> Reading {
-        let (pairs, own_namespaces) = (self.pairs.clone(), self.own_namespaces.clone());
+        let pairs = self.pairs.clone();
+        let own_namespaces = self.own_namespaces.clone();
         Reading { settings: self.settings.clone(), own_namespaces, pairs: Box::new(|| Ok(pairs)) }
     }
 }
@@ -54,13 +57,13 @@ struct Pool<'a> {
     name: String,
     address: IpAddr,
     control: &'a Control,
-    /// Each port's ConfigMap, as last read. They stay if the pool's ConfigMap goes.
+    /// For each port, the name of its workspace's ConfigMap. The seats stay as last read if the pool's ConfigMap goes.
     seats: Option<BTreeMap<u16, String>>,
-    sources: BTreeMap<String, Source>,
+    sources: BTreeMap<String, WorkspaceConfigMap>,
     served: BTreeMap<u16, (String, Loader)>,
     /// The ports that could not be opened, which are logged once.
-    refused: Vec<u16>,
-    /// Since when both the seats and a whole list have been known.
+    unopened: Vec<u16>,
+    /// Since when both the seats and a complete list of the ConfigMaps have been known.
     known_since: Option<Instant>,
     is_listed: bool,
 }
@@ -71,9 +74,10 @@ pub(super) async fn serve(
     control: &Control,
     changes: impl Stream<Item = Change<ConfigMap>>,
 ) {
-    let (mut pool, mut changes) = (Pool::new(name, address, control), pin!(changes));
+    let mut pool = Pool::new(name, address, control);
+    let mut changes = pin!(changes);
     loop {
-        let is_settled = pool.refused.is_empty() && control.has_loaded.load(Relaxed);
+        let is_settled = pool.unopened.is_empty() && control.has_loaded.load(Relaxed);
         tokio::select! {
             change = changes.next() => match change {
                 Some(change) => pool.take(change).await,
@@ -87,8 +91,17 @@ pub(super) async fn serve(
 
 impl<'a> Pool<'a> {
     fn new(name: String, address: IpAddr, control: &'a Control) -> Self {
-        let (sources, served, refused) = Default::default();
-        Self { name, address, control, seats: None, sources, served, refused, known_since: None, is_listed: false }
+        Self {
+            name,
+            address,
+            control,
+            seats: None,
+            sources: BTreeMap::new(),
+            served: BTreeMap::new(),
+            unopened: Vec::new(),
+            known_since: None,
+            is_listed: false,
+        }
     }
 
     async fn take(&mut self, change: Change<ConfigMap>) {
@@ -96,7 +109,9 @@ impl<'a> Pool<'a> {
             Change::Put(own) if own.name_any() == self.name => {
                 self.seats = Some(nameserver::seats(&own.data.unwrap_or_default()));
             }
-            Change::Put(configmap) => self.set_source(configmap.name_any(), Some(Source::of(&configmap))).await,
+            Change::Put(configmap) => {
+                self.set_source(configmap.name_any(), Some(WorkspaceConfigMap::of(&configmap))).await
+            }
             Change::Gone(configmap) => self.set_source(configmap.name_any(), None).await,
             Change::Only(found) => {
                 let is_gone = |name: &&String| found.iter().all(|(_, other)| other != *name);
@@ -110,7 +125,7 @@ impl<'a> Pool<'a> {
         }
     }
 
-    async fn set_source(&mut self, name: String, source: Option<Source>) {
+    async fn set_source(&mut self, name: String, source: Option<WorkspaceConfigMap>) {
         if self.sources.get(&name) == source.as_ref() {
             return;
         }
@@ -128,15 +143,19 @@ impl<'a> Pool<'a> {
 
     /// Closes and opens ports until they are as the seats say.
     async fn settle(&mut self, now: Instant) {
-        let (roster, Some(seats)) = (&self.control.roster, &self.seats) else { return };
+        let Some(seats) = &self.seats else { return };
+        let roster = &self.control.roster;
         let left = Vec::from_iter(self.served.extract_if(.., |port, (name, _)| seats.get(port) != Some(name)));
         for (port, (_, loader)) in left {
             roster.remove(&loader.tenant).await;
-            info!(workspace = loader.tenant.workspace, port, "a workspace has left");
+            info!(workspace = loader.tenant.workspace.as_deref(), port, "a workspace has left");
         }
-        let refused_before = std::mem::take(&mut self.refused);
+        let unopened_before = std::mem::take(&mut self.unopened);
         for (&port, name) in seats {
-            let Some(source) = self.sources.get(name).filter(|_| !self.served.contains_key(&port)) else { continue };
+            if self.served.contains_key(&port) {
+                continue;
+            }
+            let Some(source) = self.sources.get(name) else { continue };
             match roster.add(Some(&source.workspace), (self.address, port).into()).await {
                 Ok(tenant) => {
                     let mut loader = Loader::new(tenant);
@@ -144,10 +163,10 @@ impl<'a> Pool<'a> {
                     self.served.insert(port, (name.clone(), loader));
                 }
                 Err(error) => {
-                    if !refused_before.contains(&port) {
-                        warn!(workspace = source.workspace, %error, "cannot serve a workspace; will try again");
+                    if !unopened_before.contains(&port) {
+                        warn!(workspace = &*source.workspace, %error, "cannot serve a workspace; will try again");
                     }
-                    self.refused.push(port);
+                    self.unopened.push(port);
                 }
             }
         }

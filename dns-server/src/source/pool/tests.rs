@@ -34,7 +34,8 @@ fn control() -> Control {
     let upstream = UdpSocket::bind("127.0.0.1:0").unwrap();
     let options = Options::parse_from(["", "--pool=p", &format!("--upstream={}", upstream.local_addr().unwrap())]);
     thread::spawn(move || {
-        let (mut packet, mut replies) = ([0; 512], Vec::new());
+        let mut packet = [0; 512];
+        let mut replies = Vec::new();
         loop {
             let (length, server) = upstream.recv_from(&mut packet).unwrap();
             let mut reply = Message::from_vec(&packet[..length]).unwrap().into_response();
@@ -93,15 +94,18 @@ fn receive(client: &UdpSocket) -> Option<String> {
 
 #[tokio::test]
 async fn no_answer_reaches_another_workspace_while_ports_change_hands_with_lookups_cached_and_under_way() {
-    let (control, mut random) = (control(), StdRng::seed_from_u64(1));
+    let control = control();
+    let mut random = StdRng::seed_from_u64(1);
     let mut pool = pool(&control);
-    let (mut seats, mut waiting) = (BTreeMap::new(), Vec::new());
+    let mut seats = BTreeMap::new();
+    let mut waiting = Vec::new();
     for number in 1..=4 {
         pool.take(Change::Put(workspace(number))).await;
     }
     for step in 0..400 {
         // Unlike the manager, this gives a port out again at once.
-        let (port, number) = (PORTS[random.random_range(0..PORTS.len())], random.random_range(0..=4u8));
+        let port = PORTS[random.random_range(0..PORTS.len())];
+        let number = random.random_range(0..=4u8);
         if let Some(owner) = seats.get(&port) {
             waiting.push((send(&pool, port, &format!("late{}", random.random_range(0..20))), *owner));
             // The late query has been read once this one has been answered, which asks no upstream.
@@ -127,7 +131,8 @@ async fn no_answer_reaches_another_workspace_while_ports_change_hands_with_looku
 
 #[tokio::test]
 async fn a_broken_or_missing_workspace_holds_a_new_pod_back_only_for_a_while_and_hurts_no_other() {
-    let (control, now) = (control(), Instant::now());
+    let control = control();
+    let now = Instant::now();
     let mut pool = pool(&control);
     let seats = configmap("p", json!({"20001": "w1", "20002": "broken", "20003": "missing", "resting-20004": "x"}));
     for configmap in [seats.clone(), workspace(1), configmap("broken", json!({"!": "?"}))] {
