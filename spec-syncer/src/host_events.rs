@@ -19,17 +19,25 @@ use kube::{
 };
 use tracing::warn;
 
-use crate::{kind::Kind, names, renaming::Renaming, sync::Syncer};
+use crate::{
+    kind::Kind,
+    names,
+    renaming::Renaming,
+    skim::{self, Allowance, Remote, shape},
+    sync::Syncer,
+};
 
 /// They have a queue of their own, so that no pod waits behind them.
 const CONCURRENCY: usize = 2;
 
 /// It returns only if the watch ends, which it should not.
 pub(crate) async fn follow(syncer: &Syncer) {
-    let (events, queue) =
-        (Api::<Event>::namespaced(syncer.host.clone(), &syncer.target.host_namespace), Queue::default());
+    let namespace = &syncer.target.host_namespace;
+    let events = Api::<Event>::namespaced(syncer.host.clone(), namespace);
+    let queue = Queue::default();
     let watch = async {
-        let mut changes = pin!(watch::follow("the host's Events", events.clone(), watcher::Config::default()));
+        let outlines = Api::<Event>::namespaced(skim::client(&syncer.host, &shape::EVENT), namespace);
+        let mut changes = pin!(watch::follow("the host's Events", outlines, watcher::Config::default()));
         while let Some(change) = changes.next().await {
             if let Change::Put(event) = change {
                 queue.extend(kind_of(&event).map(|_| event.name_any()));
@@ -40,6 +48,8 @@ pub(crate) async fn follow(syncer: &Syncer) {
         Ok(()) => Next::Idle,
         // The copy or its source has gone.
         Err(kube::Error::Api(status)) if status.is_not_found() => Next::Idle,
+        // The pass over the object has told the tenant so.
+        Err(error) if skim::is_too_large(&error) => Next::Idle,
         Err(kube::Error::Api(status)) if [403, 422].contains(&status.code) => {
             let mut causes = status.details.iter().flat_map(|details| &details.causes);
             if !causes.any(|cause| cause.reason == "NamespaceTerminating") {
@@ -58,20 +68,24 @@ pub(crate) async fn follow(syncer: &Syncer) {
     }
 }
 
-/// `Scheduled` says only which of the host's nodes was picked.
+/// The kind that an Event is about, if it is one to repeat.
 fn kind_of(event: &Event) -> Option<Kind> {
-    let is_about = |kind: &Kind| event.involved_object.kind.as_deref() == Some(kind.name());
-    [Kind::Pod, Kind::Claim].into_iter().find(is_about).filter(|_| event.reason.as_deref() != Some("Scheduled"))
+    let is_ours = event.reporting_component.as_deref().is_some_and(|reporter| reporter.ends_with(names::REPORTER));
+    // `Scheduled` says only which of the host's nodes was picked.
+    if is_ours || event.reason.as_deref() == Some("Scheduled") {
+        return None;
+    }
+    [Kind::Pod, Kind::Claim].into_iter().find(|kind| event.involved_object.kind.as_deref() == Some(kind.name()))
 }
 
 async fn repeat(syncer: &Syncer, events: &Api<Event>, name: &str) -> kube::Result<()> {
     let event = events.get(name).await?;
     let (Some(kind), Some(copy)) = (kind_of(&event), &event.involved_object.name) else { return Ok(()) };
-    let (resource, target) = (kind.resource(), &syncer.target);
-    let copy: DynamicObject =
-        Api::namespaced_with(syncer.host.clone(), &target.host_namespace, &resource).get(copy).await?;
+    let target = &syncer.target;
+    let allowance = Allowance::default();
+    let copy = Remote::new(&syncer.host, kind, &target.host_namespace, &allowance).get(copy).await?;
     let Some(key) = names::source_of(kind, &copy.metadata, &target.workspace) else { return Ok(()) };
-    let source = Api::namespaced_with(syncer.workspace.clone(), &key.namespace, &resource).get(&key.name).await?;
+    let source = Remote::new(&syncer.workspace, kind, &key.namespace, &allowance).get(&key.name).await?;
     // A namesake's Events are not this one's.
     if event.involved_object.uid != copy.uid() || !names::is_copy_of(&copy, &source) {
         return Ok(());

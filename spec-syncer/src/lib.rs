@@ -3,22 +3,30 @@
 //! `watches` says which objects to look at, and `sync` reads and writes them. The decisions are pure: `lifecycle`
 //! picks the next step, `translate` makes a host object, `update` fits it onto a live one, and `status` goes back.
 //! The leader does that and the rest of `term`. Every replica serves `kubelet` and `relay`.
+//!
+//! Nothing is synced until `standing` has found the `rights` and the workspace's `identity` in order. What a tenant can
+//! write is read through `skim`.
 
 mod host_events;
 mod host_namespace;
+mod identity;
 mod kind;
 mod kubelet;
 mod lifecycle;
+mod limits;
 mod metrics;
 mod names;
 mod node;
 mod old_copies;
 mod options;
+mod quantity;
 mod references;
 mod relay;
 mod renaming;
 mod rights;
 mod secret_use;
+mod skim;
+mod standing;
 mod start;
 mod status;
 mod storage_classes;

@@ -1,6 +1,6 @@
 //! The next step for an object and its copy, from which of them exist and which are on their way out.
 
-use kube::api::DynamicObject;
+use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
 use crate::{kind::Kind, names, status};
@@ -15,13 +15,22 @@ pub(crate) enum Step<'a> {
     Remove(&'a DynamicObject),
     /// The Pod is being deleted: stop its copy, and report how that goes.
     Stop { source: &'a DynamicObject, copy: &'a DynamicObject },
-    /// The Pod is being deleted, and its copy is gone.
+    /// The Pod or the claim is being deleted, and need not wait for a copy any more.
     Release(&'a DynamicObject),
     /// The host deleted the copy. A pod runs only once, so the workspace's goes too, and its controller makes another.
     Evict(&'a DynamicObject),
+    /// The claim has vanished, and nobody is known to have deleted it. So its copy stays.
+    Keep(&'a DynamicObject),
+    /// The claim finds the copy of an earlier claim of its name.
+    TakeOver { source: &'a DynamicObject, copy: &'a DynamicObject },
+    /// The host deleted the claim's copy. A new one would look like the same volume, and be empty.
+    Lose(&'a DynamicObject),
 }
 
 pub(crate) fn next<'a>(kind: Kind, source: Option<&'a DynamicObject>, copy: Option<&'a DynamicObject>) -> Step<'a> {
+    if kind == Kind::Claim {
+        return next_for_claim(source, copy);
+    }
     let remove = |copy| if is_terminating(copy) { Step::Rest } else { Step::Remove(copy) };
     let Some(source) = source else { return copy.map_or(Step::Rest, remove) };
     // A namesake's copy must be gone first, or one identity would run twice.
@@ -38,6 +47,31 @@ pub(crate) fn next<'a>(kind: Kind, source: Option<&'a DynamicObject>, copy: Opti
         Some(_) => Step::Rest,
         None => Step::Copy(source),
     }
+}
+
+fn next_for_claim<'a>(claim: Option<&'a DynamicObject>, copy: Option<&'a DynamicObject>) -> Step<'a> {
+    let live_copy = copy.filter(|copy| !is_terminating(copy));
+    let Some(claim) = claim else { return live_copy.map_or(Step::Rest, Step::Keep) };
+    if is_terminating(claim) {
+        // Any other finalizer says that the claim is still needed, as the workspace's does while a Pod uses it.
+        let is_needed = claim.finalizers().iter().any(|name| name != names::FINALIZER);
+        return match live_copy.filter(|copy| names::is_copy_of(copy, claim)) {
+            Some(_) if is_needed => Step::Copy(claim),
+            Some(copy) => Step::Remove(copy),
+            None => Step::Release(claim),
+        };
+    }
+    match copy {
+        Some(copy) if is_terminating(copy) => Step::Rest,
+        Some(copy) if !names::is_copy_of(copy, claim) => Step::TakeOver { source: claim, copy },
+        None if status::was_bound(claim) => Step::Lose(claim),
+        _ => Step::Copy(claim),
+    }
+}
+
+/// Whether it has our finalizer.
+pub(crate) fn is_held(source: &DynamicObject) -> bool {
+    source.finalizers().iter().any(|name| name == names::FINALIZER)
 }
 
 pub(crate) fn is_terminating(object: &DynamicObject) -> bool {
@@ -91,9 +125,10 @@ mod tests {
                 "uid": "1",
                 "annotations": {names::SOURCE_UID: when("namesake", "0").unwrap_or("1")},
                 "deletionTimestamp": when("terminating", "2026-01-01T00:00:00Z"),
+                "finalizers": [when("used", "kubernetes.io/pvc-protection").unwrap_or(names::FINALIZER)],
             },
             "status": {
-                "phase": when("finished", "Succeeded"),
+                "phase": when("finished", "Succeeded").or(when("bound", "Bound")),
                 "conditions": [{"type": when("copied", status::COPIED)}],
             },
         });
@@ -130,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_runs_once_and_outlasts_its_copy() {
+    fn a_pod_runs_once_and_a_claims_copy_goes_only_with_its_deletion() {
         for (kind, source, copy, step) in [
             (Kind::Pod, "new", "absent", "Copy"),
             (Kind::Pod, "new", "namesake", "Remove"),
@@ -143,7 +178,17 @@ mod tests {
             (Kind::Pod, "copied terminating", "absent", "Release"),
             (Kind::Pod, "absent", "live", "Remove"),
             (Kind::Secret, "new", "terminating", "Rest"),
-            (Kind::Claim, "terminating", "live", "Copy"),
+            (Kind::Claim, "new", "absent", "Copy"),
+            (Kind::Claim, "new", "namesake", "TakeOver"),
+            (Kind::Claim, "new", "terminating namesake", "Rest"),
+            (Kind::Claim, "bound", "absent", "Lose"),
+            (Kind::Claim, "absent", "live", "Keep"),
+            (Kind::Claim, "absent", "terminating", "Rest"),
+            (Kind::Claim, "terminating used", "live", "Copy"),
+            (Kind::Claim, "terminating", "live", "Remove"),
+            (Kind::Claim, "terminating", "terminating", "Release"),
+            (Kind::Claim, "terminating", "namesake", "Release"),
+            (Kind::Claim, "terminating used", "absent", "Release"),
         ] {
             let found = format!("{:?}", next(kind, object(source).as_ref(), object(copy).as_ref()));
             assert!(found.starts_with(step), "{kind:?}, {source}, {copy}: {found}");

@@ -19,16 +19,22 @@ pub(crate) const SOURCE_UID: &str = "workspacedns.dev/source-uid";
 pub(crate) const SOURCE_ACCOUNT: &str = "workspacedns.dev/source-service-account";
 /// Annotation on a host Pod: the downward API's file of all its labels.
 pub(crate) const SOURCE_LABELS: &str = "workspacedns.dev/source-labels";
+/// Annotation on a host Pod: the downward API's file of all its annotations.
+pub(crate) const SOURCE_ANNOTATIONS: &str = "workspacedns.dev/source-annotations";
 /// Annotation on every copy: the label keys that we wrote, so that the host's own labels survive an update.
 pub(crate) const LABEL_KEYS: &str = "workspacedns.dev/label-keys";
 /// Annotations on a host Pod: hashes of what we asked for, since the host's admission may have changed it.
 pub(crate) const IMAGES: &str = "workspacedns.dev/images";
 pub(crate) const AFFINITY: &str = "workspacedns.dev/affinity";
-/// Holds a workspace Pod until its copy is gone.
+/// Holds a workspace's Pod, claim or Node until a syncer has dealt with its deletion.
 pub(crate) const FINALIZER: &str = "workspacedns.dev/host-copy";
 /// Annotation on the Secret with a Pod's tokens: when to ask for new ones.
 pub(crate) const RENEW_AT: &str = "workspacedns.dev/renew-at";
 
+/// The Lease in the host namespace that the leader holds.
+pub(crate) const LEASE: &str = "spec-syncer";
+/// The name under which Events are recorded.
+pub(crate) const REPORTER: &str = "spec-syncer";
 /// The workspace's one Node, and the namespace of its lease.
 pub(crate) const NODE: &str = "spec-syncer";
 pub(crate) const NODE_LEASES: &str = "kube-node-lease";

@@ -1,4 +1,5 @@
-//! The workspace's one Node, and its lease. It is never deleted, since its pods would go with it.
+//! The workspace's one Node, and its lease. The workspace deletes the pods of a Node that is gone, so a finalizer
+//! keeps a deleted Node in place until a syncer is there to replace it.
 
 use std::net::SocketAddr;
 
@@ -6,7 +7,7 @@ use daemon::process::one_line;
 use k8s_openapi::{
     api::{
         coordination::v1::{Lease, LeaseSpec},
-        core::v1::{DaemonEndpoint, Node, NodeAddress, NodeCondition, NodeDaemonEndpoints, NodeStatus, Taint},
+        core::v1::{DaemonEndpoint, Node, NodeAddress, NodeCondition, NodeDaemonEndpoints, NodeStatus, Service, Taint},
     },
     apimachinery::pkg::apis::meta::v1::{MicroTime, Time},
     jiff::Timestamp,
@@ -19,7 +20,7 @@ use serde_json::json;
 
 use crate::{
     host_namespace::{self, Unfit},
-    names::{NODE, NODE_LEASES, NOT_READY},
+    names::{FINALIZER, NODE, NODE_LEASES, NOT_READY},
     sync::Syncer,
 };
 
@@ -29,17 +30,57 @@ const GATE_OPEN: &str = "workspacedns.dev/GateOpen";
 /// A condition's type, and if it is false, the reason and the message.
 type Health = (&'static str, Result<(), (&'static str, String)>);
 
-pub(crate) async fn register(workspace: &Client) -> kube::Result<Node> {
-    let nodes = Api::<Node>::all(workspace.clone());
-    match nodes.get_opt(NODE).await? {
-        Some(node) => Ok(node),
-        None => nodes.create(&PostParams::default(), &new_node()).await,
+/// Where the workspace's API server finds the kubelet's routes.
+#[derive(Clone, Copy)]
+pub(crate) enum Endpoint<'a> {
+    Address(SocketAddr),
+    /// A Service in the sync-target namespace. Unlike a pod's address, its address passes to no other pod.
+    Service {
+        name: &'a str,
+        port: u16,
+    },
+}
+
+impl Endpoint<'_> {
+    async fn resolve(self, syncer: &Syncer) -> kube::Result<Option<SocketAddr>> {
+        match self {
+            Self::Address(address) => Ok(Some(address)),
+            Self::Service { name, port } => {
+                let services = Api::<Service>::namespaced(syncer.host.clone(), &syncer.target.sync_target_namespace);
+                let address = services.get(name).await?.spec.and_then(|spec| spec.cluster_ip?.parse().ok());
+                Ok(address.map(|address| SocketAddr::new(address, port)))
+            }
+        }
     }
 }
 
-pub(crate) async fn heartbeat(syncer: &Syncer, endpoint: Option<SocketAddr>) -> kube::Result<()> {
-    let (nodes, namespace) = (Api::<Node>::all(syncer.workspace.clone()), &syncer.target.host_namespace);
-    let mut node = register(&syncer.workspace).await?;
+pub(crate) async fn register(workspace: &Client) -> kube::Result<Node> {
+    let nodes = Api::<Node>::all(workspace.clone());
+    let Some(node) = nodes.get_opt(NODE).await? else { return nodes.create(&PostParams::default(), &new_node()).await };
+    let is_held = node.finalizers().iter().any(|name| name == FINALIZER);
+    let is_deleted = node.metadata.deletion_timestamp.is_some();
+    let mut finalizers = Vec::from_iter(node.finalizers().iter().map(String::as_str).filter(|name| *name != FINALIZER));
+    let has_others = !finalizers.is_empty();
+    let patch = |finalizers: Vec<&str>| {
+        Patch::Merge(json!({"metadata": {"resourceVersion": node.resource_version(), "finalizers": finalizers}}))
+    };
+    if is_deleted && is_held && !has_others {
+        // The workspace waits 40 s before it deletes a missing Node's pods, and by then the new Node is there.
+        nodes.patch(NODE, &PatchParams::default(), &patch(finalizers)).await?;
+        return nodes.create(&PostParams::default(), &new_node()).await;
+    }
+    if !is_deleted && !is_held {
+        finalizers.push(FINALIZER);
+        return nodes.patch(NODE, &PatchParams::default(), &patch(finalizers)).await;
+    }
+    Ok(node)
+}
+
+/// `workspace` is a client that sees a Node's shape.
+pub(crate) async fn heartbeat(syncer: &Syncer, workspace: &Client, endpoint: Option<Endpoint<'_>>) -> kube::Result<()> {
+    let nodes = Api::<Node>::all(workspace.clone());
+    let namespace = &syncer.target.host_namespace;
+    let mut node = register(workspace).await?;
     renew_lease(syncer).await?;
 
     let ready = host_namespace::check(&syncer.host, namespace).await.map_err(|unfit| match unfit {
@@ -48,6 +89,12 @@ pub(crate) async fn heartbeat(syncer: &Syncer, endpoint: Option<SocketAddr>) -> 
     });
     let is_ready = ready.is_ok();
     let gate = syncer.gate.check(namespace).map(drop).map_err(|shut| ("WaitingForDNS", shut.to_string()));
+    // A Service that cannot be read is reported last, so that the Node's conditions are kept up all the same.
+    let resolved = match endpoint {
+        Some(endpoint) => endpoint.resolve(syncer).await,
+        None => Ok(None),
+    };
+    let endpoint = resolved.as_ref().ok().copied().flatten();
     let old = node.status.clone().unwrap_or_default();
     let status = status(&old, [("Ready", ready), (GATE_OPEN, gate)], endpoint, Timestamp::now());
     if status != old {
@@ -62,17 +109,21 @@ pub(crate) async fn heartbeat(syncer: &Syncer, endpoint: Option<SocketAddr>) -> 
         let patch = json!({"metadata": {"resourceVersion": node.resource_version()}, "spec": {"taints": kept}});
         nodes.patch(NODE, &PatchParams::default(), &Patch::Merge(patch)).await?;
     }
-    Ok(())
+    resolved.map(drop)
 }
 
 fn new_node() -> Node {
     let labels = [("kubernetes.io/hostname", NODE), ("kubernetes.io/os", "linux")];
     let labels = Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into());
-    Node { metadata: ObjectMeta { name: Some(NODE.into()), labels, ..ObjectMeta::default() }, ..Node::default() }
+    let finalizers = Some(vec![FINALIZER.to_owned()]);
+    Node {
+        metadata: ObjectMeta { name: Some(NODE.into()), labels, finalizers, ..ObjectMeta::default() },
+        ..Node::default()
+    }
 }
 
 async fn renew_lease(syncer: &Syncer) -> kube::Result<()> {
-    let leases = Api::<Lease>::namespaced(syncer.workspace.clone(), NODE_LEASES);
+    let leases = Api::<Lease>::namespaced(syncer.workspace_names.clone(), NODE_LEASES);
     let spec = LeaseSpec {
         holder_identity: Some(NODE.into()),
         lease_duration_seconds: Some(40),

@@ -3,36 +3,52 @@
 //! They get the moved keys too before any selector is rewritten, so that no Service or policy loses sight of them.
 
 use daemon::{list, process::one_line};
-use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
-    api::{DynamicObject, ListParams, ObjectMeta, PostParams},
+    api::{ListParams, ObjectMeta},
 };
 use tracing::warn;
 
-use crate::{kind::Kind, names, sync::Syncer};
+use crate::{
+    kind::Kind,
+    names,
+    skim::{self, Allowance, Metadata, Remote, shape},
+    sync::Syncer,
+};
 
 pub(crate) async fn relabel(syncer: &Syncer) -> kube::Result<()> {
-    let (host, namespace) = (&syncer.host, &syncer.target.host_namespace);
+    let namespace = &syncer.target.host_namespace;
     let ours = ListParams::default().labels(&format!("{}={}", names::SYNCED_FROM, syncer.target.workspace));
-    let is_old = |mut pod: Pod| add_moved_keys(&mut pod.metadata).map(|()| pod.name_any());
-    // A Role of format version 1 allows no patch, and a typed Pod would lose the fields that are newer than we are.
-    let pods = Api::<DynamicObject>::namespaced_with(host.clone(), namespace, &Kind::Pod.resource());
-    for copy in list::filter_map(&Api::namespaced(host.clone(), namespace), ours, is_old).await? {
+    let all = Api::namespaced_with(skim::client(&syncer.host, &shape::LABEL_KEYS), namespace, &Kind::Pod.resource());
+    let if_old = |copy: Metadata| may_lack_moved_keys(&copy.metadata).then(|| copy.name_any());
+    for copy in list::filter_map(&all, ours, if_old).await? {
+        let allowance = Allowance::default();
+        let pods = Remote::new(&syncer.host, Kind::Pod, namespace, &allowance);
         let replace = async {
             let mut pod = pods.get(&copy).await?;
-            add_moved_keys(&mut pod.metadata);
-            pods.replace(&copy, &PostParams::default(), &pod).await
+            match add_moved_keys(&mut pod.metadata) {
+                Some(()) => pods.replace(&pod).await,
+                None => Ok(()),
+            }
         };
         match replace.await {
             // One pod that the host will not have changed must not hold up the others.
-            Err(kube::Error::Api(status)) if [400, 403, 404, 422].contains(&status.code) => {
-                warn!(copy, error = one_line(&kube::Error::Api(status)), "cannot relabel a copy");
-            }
-            replaced => drop(replaced?),
+            Err(error) if is_lasting(&error) => warn!(copy, error = one_line(&error), "cannot relabel a copy"),
+            replaced => replaced?,
         }
     }
     Ok(())
+}
+
+fn is_lasting(error: &kube::Error) -> bool {
+    skim::is_too_large(error)
+        || matches!(error, kube::Error::Api(status) if [400, 403, 404, 422].contains(&status.code))
+}
+
+/// It goes by the list of the keys that were written. A list too long to have been read could say anything.
+fn may_lack_moved_keys(copy: &ObjectMeta) -> bool {
+    let Some(written) = copy.annotations.as_ref().and_then(|all| all.get(names::LABEL_KEYS)) else { return true };
+    names::plain_label_keys(copy).any(|key| !written.contains(&names::pod_label(key)))
 }
 
 /// `None` if it lacks none.

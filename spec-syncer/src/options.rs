@@ -15,7 +15,7 @@ The host namespace must belong to the workspace, and enforce baseline or restric
 
 /// Syncs one workspace's workloads into a host namespace, through the DNS gate
 #[derive(Debug, clap::Parser)]
-#[command(name = "spec-syncer", version, after_help = EXAMPLES)]
+#[command(name = "spec-syncer", version, after_help = EXAMPLES, group = clap::ArgGroup::new("node").multiple(true))]
 pub struct Options {
     /// The workspace's name, as dns-manager knows it
     #[arg(long, env = "WORKSPACE", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
@@ -26,19 +26,19 @@ pub struct Options {
     /// The host namespace that receives the copies
     #[arg(long, env = "HOST_NAMESPACE", value_name = "NAMESPACE", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) host_namespace: String,
-    /// Has no effect: NetworkPolicies that allow DNS reach the nameserver on any port
-    #[arg(long, env = "NAMESERVER_PORT", default_value_t = 5353, value_name = "PORT")]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
-    nameserver_port: u16,
     /// The address at which the workspace's API server reaches this process, for logs, exec and port-forward
-    #[arg(long, env = "NODE_ADDRESS", value_name = "IP")]
+    #[arg(long, env = "NODE_ADDRESS", value_name = "IP", group = "node")]
     pub(crate) node_address: Option<IpAddr>,
-    /// Where to serve those, with --node-address
+    /// A Service in the sync-target namespace that leads to this process; its ClusterIP is that address's default
+    #[arg(long, env = "NODE_SERVICE", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(group = "node")]
+    pub(crate) node_service: Option<String>,
+    /// Where to serve those, with --node-address or --node-service
     #[arg(long, env = "KUBELET_LISTEN", default_value = "10250", value_name = "[IP:]PORT")]
     #[arg(value_parser = daemon::connections::parse_listen)]
     pub(crate) kubelet_listen: SocketAddr,
     /// A folder with tls.crt and tls.key for that port [default: a self-signed certificate]
-    #[arg(long, env = "KUBELET_TLS", value_name = "FOLDER", requires = "node_address")]
+    #[arg(long, env = "KUBELET_TLS", value_name = "FOLDER", requires = "node")]
     pub(crate) kubelet_tls: Option<PathBuf>,
     /// Give pods tokens, and pass connections to this port on to the workspace's API server; the workspace's
     /// kubernetes.default must lead here
@@ -72,4 +72,10 @@ pub struct Options {
     /// The sync-target namespace [default: the pod's own, else workspace-dns]
     #[arg(long, short, env = "NAMESPACE", help_heading = "Host")]
     pub(crate) namespace: Option<String>,
+}
+
+impl Options {
+    pub(crate) fn serves_kubelet(&self) -> bool {
+        self.node_address.is_some() || self.node_service.is_some()
+    }
 }

@@ -1,143 +1,128 @@
-//! What the syncer may do. A feature whose rights are missing stays off, so that older roles keep working.
+//! The rights that the syncer needs. It starts only once it has them all.
 
-use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use std::fmt;
 
-use daemon::{access, process::one_line};
+use daemon::access;
 use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use kube::Client;
-use tokio::sync::watch;
-use tracing::{info, warn};
 
-use crate::names::NODE_LEASES;
+use crate::{
+    names::{LEASE, NODE_LEASES},
+    options::Options,
+    translate::Target,
+};
 
-const RECHECK: Duration = Duration::from_secs(10);
+const SYNCED: &str = "pods services configmaps secrets persistentvolumeclaims networkpolicies.networking.k8s.io";
+const UNSYNCED: &str = "persistentvolumes ingresses.networking.k8s.io gateways.gateway.networking.k8s.io \
+    httproutes.gateway.networking.k8s.io grpcroutes.gateway.networking.k8s.io poddisruptionbudgets.policy \
+    volumesnapshots.snapshot.storage.k8s.io";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Feature {
-    Syncing,
-    Node,
-    Kubelet,
-    Tokens,
-    HostEvents,
-    UnsyncedKinds,
-    ClaimGrowth,
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Side {
+    Workspace,
+    Host,
 }
 
-impl Feature {
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Syncing,
-        Self::Node,
-        Self::Kubelet,
-        Self::Tokens,
-        Self::HostEvents,
-        Self::UnsyncedKinds,
-        Self::ClaimGrowth,
-    ];
+/// Where a right must hold. An empty namespace or name stands for all.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Scope<'a> {
+    side: Side,
+    namespace: &'a str,
+    name: &'a str,
+}
 
-    /// Rights that stand for all that it needs, in the workspace and on the host, as `VERB RESOURCE.GROUP/SUBRESOURCE`.
-    fn rights(self) -> [&'static [&'static str]; 2] {
-        match self {
-            Self::Syncing => [&["list pods", "list secrets"], &["list pods"]],
-            Self::Node => [
-                &["create nodes", "patch nodes/status", "create leases.coordination.k8s.io", "create pods/binding"],
-                &[],
-            ],
-            Self::Kubelet => [
-                &["create subjectaccessreviews.authorization.k8s.io", "create tokenreviews.authentication.k8s.io"],
-                &["get pods/log", "create pods/exec", "create pods/attach", "create pods/portforward"],
-            ],
-            Self::Tokens => [&["create serviceaccounts/token"], &[]],
-            Self::HostEvents => [&["create events", "patch events"], &["watch events"]],
-            Self::UnsyncedKinds => [&["watch ingresses.networking.k8s.io"], &[]],
-            Self::ClaimGrowth => [
-                &["create storageclasses.storage.k8s.io", "patch persistentvolumeclaims"],
-                &["list storageclasses.storage.k8s.io"],
-            ],
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Right<'a> {
+    scope: Scope<'a>,
+    verb: &'static str,
+    /// As `RESOURCE.GROUP/SUBRESOURCE`.
+    resource: &'static str,
+}
+
+impl fmt::Display for Right<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = match self.scope.side {
+            Side::Workspace => "in the workspace",
+            Side::Host => "on the host",
+        };
+        write!(f, "{} {} {place}", self.verb, self.resource)
+    }
+}
+
+/// `workspace-rbac.yaml` and the chart grant these.
+pub(crate) fn needed<'a>(options: &'a Options, target: &'a Target) -> Vec<Right<'a>> {
+    let workspace = Scope { side: Side::Workspace, namespace: "", name: "" };
+    let host = Scope { side: Side::Host, namespace: &target.host_namespace, name: "" };
+    let home = Scope { namespace: &target.sync_target_namespace, ..host };
+    let mut rights = Vec::new();
+    let mut need = |scope, verbs: &'static str, resources: &'static str| {
+        for resource in resources.split_whitespace() {
+            rights.extend(verbs.split_whitespace().map(|verb| Right { scope, verb, resource }));
+        }
+    };
+    need(workspace, "get list watch", SYNCED);
+    need(workspace, "get list watch", "namespaces");
+    need(workspace, "list watch", UNSYNCED);
+    need(workspace, "patch", "pods persistentvolumeclaims nodes nodes/status");
+    need(workspace, "update", "pods/status persistentvolumeclaims/status");
+    need(workspace, "delete", "pods");
+    need(workspace, "create", "pods/binding");
+    need(workspace, "get create", "nodes events.events.k8s.io");
+    need(workspace, "get create patch", "events");
+    need(workspace, "list create patch delete", "storageclasses.storage.k8s.io");
+    need(Scope { namespace: NODE_LEASES, ..workspace }, "create patch", "leases.coordination.k8s.io");
+    need(host, "get list watch create update delete", SYNCED);
+    need(host, "get list watch", "events");
+    need(host, "get create", "events.events.k8s.io");
+    need(Scope { namespace: "", ..host }, "list", "storageclasses.storage.k8s.io");
+    need(Scope { name: target.workspace.as_str(), ..home }, "list watch", "workspacednses.workspacedns.dev");
+    if options.leader_elect {
+        need(host, "create", "leases.coordination.k8s.io");
+        need(Scope { name: LEASE, ..host }, "get patch", "leases.coordination.k8s.io");
+    }
+    if options.serves_kubelet() {
+        need(workspace, "create", "subjectaccessreviews.authorization.k8s.io tokenreviews.authentication.k8s.io");
+        need(host, "get", "pods/log");
+        need(host, "get create", "pods/exec pods/attach pods/portforward");
+    }
+    if let Some(name) = &options.node_service {
+        need(Scope { name, ..home }, "get", "services");
+    }
+    if options.api_listen.is_some() {
+        need(workspace, "create", "serviceaccounts/token");
+    }
+    rights
+}
+
+/// Those of the rights that the API servers do not grant.
+pub(crate) async fn missing<'a>(
+    rights: &[Right<'a>],
+    workspace: &Client,
+    host: &Client,
+) -> kube::Result<Vec<Right<'a>>> {
+    let mut missing = Vec::new();
+    for right in rights {
+        let client = match right.scope.side {
+            Side::Workspace => workspace,
+            Side::Host => host,
+        };
+        if access::may(client, attributes(right)).await? != Some(true) {
+            missing.push(*right);
         }
     }
+    Ok(missing)
 }
 
-/// Each wanted feature, with the rights that it lacks.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Rights(BTreeMap<Feature, Vec<String>>);
-
-impl Rights {
-    pub(crate) fn allow(&self, feature: Feature) -> bool {
-        self.0.get(&feature).is_some_and(Vec::is_empty)
-    }
-
-    pub(crate) fn lacking(&self) -> impl Iterator<Item = (&Feature, &Vec<String>)> {
-        self.0.iter().filter(|(_, missing)| !missing.is_empty())
-    }
-}
-
-pub(crate) struct Checker {
-    pub(crate) workspace: Client,
-    pub(crate) host: Client,
-    pub(crate) host_namespace: String,
-    pub(crate) wanted: Vec<Feature>,
-}
-
-impl Checker {
-    /// Asks until every right is there, and says once what is missing.
-    pub(crate) async fn follow(&self, known: &watch::Sender<Rights>) -> Infallible {
-        let mut is_failing = false;
-        loop {
-            let old = known.borrow().clone();
-            match self.check(&old).await {
-                Ok(rights) if rights.lacking().next().is_none() => {
-                    info!("has every right that it needs");
-                    known.send_replace(rights);
-                    return std::future::pending().await;
-                }
-                Ok(rights) if rights != old => {
-                    let lacking =
-                        rights.lacking().map(|(feature, missing)| format!("{feature:?}: {}", missing.join(", ")));
-                    let needs = Vec::from_iter(lacking).join("; ");
-                    warn!(
-                        needs,
-                        "features are off for lack of rights; apply this release's workspace-rbac.yaml and chart"
-                    );
-                    known.send_replace(rights);
-                }
-                Err(error) if !std::mem::replace(&mut is_failing, true) => {
-                    warn!(error = one_line(&error), "cannot ask the API servers for its rights; will try again");
-                }
-                _ => {}
-            }
-            tokio::time::sleep(if known.borrow().allow(Feature::Syncing) { RECHECK } else { RECHECK / 5 }).await;
-        }
-    }
-
-    async fn check(&self, known: &Rights) -> kube::Result<Rights> {
-        let mut rights = known.clone();
-        for feature in self.wanted.iter().filter(|feature| !known.allow(**feature)) {
-            let [in_workspace, on_host] = feature.rights();
-            let mut missing = Vec::new();
-            for right in in_workspace {
-                let namespace = if right.contains("leases") { NODE_LEASES } else { "" };
-                if !may(&self.workspace, namespace, right).await? {
-                    missing.push(format!("{right} in the workspace"));
-                }
-            }
-            for right in on_host {
-                let namespace = if right.contains("storageclasses") { "" } else { &self.host_namespace };
-                if !may(&self.host, namespace, right).await? {
-                    missing.push(format!("{right} on the host"));
-                }
-            }
-            rights.0.insert(*feature, missing);
-        }
-        Ok(rights)
-    }
-}
-
-async fn may(client: &Client, namespace: &str, right: &str) -> kube::Result<bool> {
-    let (verb, resource) = right.split_once(' ').unwrap_or_default();
-    let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+fn attributes(right: &Right<'_>) -> ResourceAttributes {
+    let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
     let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
-    let [verb, resource, subresource, group, namespace] =
-        [verb, resource, subresource, group, namespace].map(|text| Some(text.to_owned()));
-    let attributes = ResourceAttributes { verb, resource, subresource, group, namespace, ..Default::default() };
-    Ok(access::may(client, attributes).await? == Some(true))
+    ResourceAttributes {
+        verb: Some(right.verb.into()),
+        group: Some(group.into()),
+        resource: Some(resource.into()),
+        subresource: Some(subresource.into()),
+        namespace: Some(right.scope.namespace.into()),
+        name: Some(right.scope.name.into()),
+        ..ResourceAttributes::default()
+    }
 }

@@ -1,6 +1,6 @@
 //! Which Secrets the workspace's pods use. Only those are copied, and each before the first pod that needs it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::kind::SourceKey;
 
@@ -8,6 +8,17 @@ use crate::kind::SourceKey;
 pub(crate) struct SecretUse {
     by_pod: HashMap<SourceKey, BTreeSet<SourceKey>>,
     secrets: HashMap<SourceKey, Use>,
+    /// The Pods that were there when the term began, and whose Secrets no pass has reported yet.
+    awaited: HashSet<SourceKey>,
+}
+
+/// Whether an object should be on the host.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Need {
+    Needed,
+    Unneeded,
+    /// A Pod that has not been read yet may be using it.
+    Unknown,
 }
 
 #[derive(Default)]
@@ -27,9 +38,15 @@ enum State {
 }
 
 impl SecretUse {
+    pub(crate) fn await_pod(&mut self, pod: &SourceKey) {
+        self.awaited.insert(pod.clone());
+    }
+
     /// Returns the Secrets that have gained their first pod, or lost their last.
     pub(crate) fn set(&mut self, pod: &SourceKey, secrets: BTreeSet<SourceKey>) -> Vec<SourceKey> {
-        let (old, mut changed) = (self.by_pod.remove(pod).unwrap_or_default(), Vec::new());
+        self.awaited.remove(pod);
+        let old = self.by_pod.remove(pod).unwrap_or_default();
+        let mut changed = Vec::new();
         for secret in secrets.difference(&old) {
             let using = self.secrets.entry(secret.clone()).or_default();
             using.pods += 1;
@@ -47,10 +64,15 @@ impl SecretUse {
         changed
     }
 
-    /// Returns whether any pod uses it.
-    pub(crate) fn start_pass(&mut self, secret: &SourceKey) -> bool {
+    pub(crate) fn start_pass(&mut self, secret: &SourceKey) -> Need {
         self.advance(secret, &State::Changed, State::Syncing);
-        self.secrets.contains_key(secret)
+        if self.secrets.contains_key(secret) {
+            Need::Needed
+        } else if self.awaited.is_empty() {
+            Need::Unneeded
+        } else {
+            Need::Unknown
+        }
     }
 
     pub(crate) fn finish_pass(&mut self, secret: &SourceKey) {
@@ -85,15 +107,25 @@ mod tests {
             [("p", true, 1), ("p", true, 0), ("q", true, 0), ("p", false, 0), ("q", false, 1)]
         {
             assert_eq!(uses.set(&key(pod), BTreeSet::from_iter(is_user.then(|| key("s")))).len(), changes);
-            let is_used = uses.start_pass(&secret);
+            let is_used = uses.start_pass(&secret) == Need::Needed;
             uses.finish_pass(&secret);
             assert_eq!(uses.is_settled(&secret), is_used);
         }
-        assert!(!uses.start_pass(&secret) && uses.by_pod.is_empty());
+        assert!(uses.start_pass(&secret) == Need::Unneeded && uses.by_pod.is_empty());
         uses.set(&key("p"), [key("s")].into());
-        assert!(uses.start_pass(&secret) && !uses.is_settled(&secret));
+        assert!(uses.start_pass(&secret) == Need::Needed && !uses.is_settled(&secret));
         uses.unsettle(&secret);
         uses.finish_pass(&secret);
         assert!(!uses.is_settled(&secret), "it changed during the pass");
+    }
+
+    #[test]
+    fn no_secret_counts_as_unused_until_every_pod_has_been_read() {
+        let key = |name: &str| SourceKey { kind: Kind::Secret, namespace: "a".into(), name: name.into() };
+        let mut uses = SecretUse::default();
+        uses.await_pod(&key("p"));
+        assert_eq!(uses.start_pass(&key("s")), Need::Unknown);
+        uses.set(&key("p"), BTreeSet::new());
+        assert_eq!(uses.start_pass(&key("s")), Need::Unneeded);
     }
 }

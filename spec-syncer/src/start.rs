@@ -21,15 +21,17 @@ use crate::{
     Options, host_namespace,
     kubelet::Kubelet,
     metrics::Metrics,
+    names::LEASE,
+    node::Endpoint,
     relay,
-    rights::{Checker, Feature, Rights},
+    skim::{self, shape},
+    standing::{self, Standing},
     sync::Syncer,
     term,
     translate::Target,
     watches::Watches,
 };
 
-const LEASE: &str = "spec-syncer";
 /// How long pods' calls to their API server are still passed on after SIGTERM, while kube-proxy turns them away.
 const LAME_DUCK: Duration = Duration::from_secs(10);
 
@@ -40,7 +42,7 @@ struct Process {
     host: Config,
     gate: Gate,
     metrics: Arc<Metrics>,
-    rights: watch::Sender<Rights>,
+    standing: watch::Sender<Standing>,
 }
 
 /// Syncs until SIGTERM or SIGINT.
@@ -58,10 +60,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let work = async {
         let campaign = async {
-            // A replica that cannot sync must not keep the lease from one that can.
-            let _ = process.rights.subscribe().wait_for(|rights| rights.allow(Feature::Syncing)).await;
             match &mut candidate {
-                Some(candidate) => candidate.campaign().await,
+                Some(candidate) => process.campaign(candidate).await,
                 None => pending().await,
             }
         };
@@ -108,26 +108,27 @@ impl Process {
 
         info!(workspace = options.workspace, host_namespace = target.host_namespace, "starting");
         let gate = Gate::watch(client, &target.sync_target_namespace, &target.workspace);
-        Ok(Self { options, target, workspace, host, gate, metrics: Metrics::new().into(), rights: Default::default() })
+        Ok(Self {
+            options,
+            target,
+            workspace,
+            host,
+            gate,
+            metrics: Metrics::new().into(),
+            standing: Default::default(),
+        })
     }
 
     /// What every replica does.
     async fn serve(self: &Arc<Self>) -> anyhow::Result<Infallible> {
-        let (options, workspace) = (&self.options, client::connect(self.workspace.clone())?);
-        let is_wanted = |feature: &Feature| match feature {
-            Feature::Kubelet => options.node_address.is_some(),
-            Feature::Tokens => options.api_listen.is_some(),
-            _ => true,
-        };
-        let checker = Checker {
-            workspace: workspace.clone(),
-            host: client::connect(self.host.clone())?,
-            host_namespace: self.target.host_namespace.clone(),
-            wanted: Feature::ALL.into_iter().filter(is_wanted).collect(),
-        };
+        let options = &self.options;
+        let workspace = client::connect(self.workspace.clone())?;
+        let host = client::connect(self.host.clone())?;
         let kubelet = async {
-            let Some(_) = options.node_address else { return pending().await };
-            let kubelet = Kubelet::new(workspace, self.host.clone(), self.target.clone())?;
+            if !options.serves_kubelet() {
+                return pending().await;
+            }
+            let kubelet = Kubelet::new(workspace.clone(), self.host.clone(), self.target.clone())?;
             kubelet.serve(connections::listen(options.kubelet_listen)?, options.kubelet_tls.as_deref()).await
         };
         let relay = async {
@@ -136,26 +137,48 @@ impl Process {
         };
         tokio::select! {
             never = http::serve(connections::listen(options.http_listen)?, self.clone()) => Ok(never),
-            never = checker.follow(&self.rights) => Ok(never),
+            never = standing::follow(options, &self.target, &workspace, &host, &self.standing) => Ok(never),
             ended = kubelet => ended,
             ended = relay => ended,
         }
     }
 
-    /// Starts a term whenever this replica leads, and again when it is given more rights.
+    /// A replica that cannot sync must not keep the lease from one that can.
+    async fn campaign(&self, candidate: &mut Candidate) -> Infallible {
+        let mut standing = self.standing.subscribe();
+        loop {
+            // These waits fail only without a sender, and we hold that.
+            let _ = standing.wait_for(|standing| standing.fit().is_ok()).await;
+            tokio::select! {
+                never = candidate.campaign() => match never {},
+                _ = standing.wait_for(|standing| standing.fit().is_err()) => {}
+            }
+        }
+    }
+
+    /// Starts a term whenever this replica leads and is fit to sync.
     async fn lead(&self, leadership: Option<Leadership>) -> anyhow::Result<Infallible> {
         let permit = {
             let leadership = leadership.clone();
             move || leadership.as_ref().is_none_or(Leadership::holds).then_some(()).ok_or("this replica does not lead")
         };
         let workspace = client::guarded(self.workspace.clone(), permit.clone())?;
-        let (host, mut known) = (client::guarded(self.host.clone(), permit)?, self.rights.subscribe());
+        let host = client::guarded(self.host.clone(), permit)?;
+        let mut standing = self.standing.subscribe();
         loop {
             if let Some(leadership) = &leadership {
                 leadership.gained().await;
             }
+            let fit = standing.borrow_and_update().fit().cloned();
+            let Ok(workspace_uid) = fit else {
+                standing.changed().await?;
+                continue;
+            };
             let syncer = Syncer {
-                rights: known.wait_for(|rights| rights.allow(Feature::Syncing)).await?.clone(),
+                workspace_uid,
+                has_api: self.options.api_listen.is_some(),
+                workspace_names: skim::client(&workspace, &shape::NAMES),
+                host_names: skim::client(&host, &shape::NAMES),
                 target: self.target.clone(),
                 kept_labels: self.options.kept_labels.clone(),
                 all_secrets: self.options.all_secrets,
@@ -171,27 +194,31 @@ impl Process {
                     None => pending().await,
                 }
             };
-            let endpoint =
-                self.options.node_address.map(|address| (address, self.options.kubelet_listen.port()).into());
             tokio::select! {
-                ended = term::run(&syncer, endpoint) => return ended,
+                ended = term::run(&syncer, self.endpoint()) => return ended,
                 () = lost => info!("no longer leads"),
-                _ = known.changed() => {}
+                _ = standing.changed() => {}
             }
-            self.metrics.leader.set(0);
+            self.metrics.end_term();
+        }
+    }
+
+    fn endpoint(&self) -> Option<Endpoint<'_>> {
+        let port = self.options.kubelet_listen.port();
+        match self.options.node_address {
+            Some(address) => Some(Endpoint::Address((address, port).into())),
+            None => self.options.node_service.as_deref().map(|name| Endpoint::Service { name, port }),
         }
     }
 }
 
 impl http::Observed for Process {
     fn ready(&self) -> Result<(), &'static str> {
-        let may_sync = self.rights.borrow().allow(Feature::Syncing);
-        may_sync.then_some(()).ok_or("the workspace and the host have not both said that it may list their objects")
+        self.standing.borrow().fit().map(drop)
     }
 
     fn metrics(&self) -> &Registry {
-        self.metrics
-            .refresh(self.gate.check(&self.target.host_namespace).is_ok(), self.rights.borrow().lacking().count())
+        self.metrics.refresh(self.gate.check(&self.target.host_namespace).is_ok(), &self.standing.borrow())
     }
 }
 

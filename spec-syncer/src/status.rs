@@ -1,5 +1,6 @@
 //! The status that goes back to the workspace.
 
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::api::DynamicObject;
 use serde_json::{Map, Value, json};
 
@@ -7,6 +8,11 @@ use crate::kind::Kind;
 
 /// The condition on a Pod that has had a copy. Unlike an annotation, it is not carried over into a clone of the Pod.
 pub(crate) const COPIED: &str = "workspacedns.dev/Copied";
+
+/// The condition on a Pod that ends through no fault of its own.
+const DISRUPTED: &str = "DisruptionTarget";
+const EVICTED_REASON: &str = "EvictionByHost";
+pub(crate) const EVICTED: &str = "the host evicted or deleted this Pod's copy";
 
 /// Not `qosClass`, which is immutable, nor `observedGeneration`, which counts the copy's changes.
 const POD_FIELDS: &[&str] = &[
@@ -32,6 +38,11 @@ pub(crate) fn was_copied(pod: &DynamicObject) -> bool {
     conditions(pod).any(|condition| condition["type"] == COPIED)
 }
 
+/// Whether a claim has had a volume, and so may have had data.
+pub(crate) fn was_bound(claim: &DynamicObject) -> bool {
+    matches!(claim.data["status"]["phase"].as_str(), Some("Bound" | "Lost"))
+}
+
 /// The status that the source should have, if it has another.
 pub(crate) fn reported(kind: Kind, source: &DynamicObject, copy: &DynamicObject) -> Option<Value> {
     let fields = match kind {
@@ -52,6 +63,14 @@ pub(crate) fn reported(kind: Kind, source: &DynamicObject, copy: &DynamicObject)
         let since = &copy.metadata.creation_timestamp;
         let copied = json!({"type": COPIED, "status": "True", "lastProbeTime": null, "lastTransitionTime": since});
         let mut all: Vec<_> = conditions(copy).cloned().chain([copied]).collect();
+        // A disruption that the workspace knows of stands, though the host saw only a deletion.
+        if let Some(disruption) = disruption(source)
+            && source.metadata.deletion_timestamp.is_some()
+            && self::disruption(copy).is_none()
+        {
+            all.retain(|condition| condition["type"] != DISRUPTED);
+            all.push(disruption.clone());
+        }
         for condition in all.iter_mut().filter_map(Value::as_object_mut) {
             condition.remove("observedGeneration");
         }
@@ -70,6 +89,29 @@ pub(crate) fn lost(pod: &DynamicObject) -> Value {
     status.into()
 }
 
+/// The status of a Pod whose copy the host has taken away, unless it says so already.
+pub(crate) fn disrupted(pod: &DynamicObject, now: Timestamp) -> Option<Value> {
+    if disruption(pod).is_some() {
+        return None;
+    }
+    let condition = json!({
+        "type": DISRUPTED,
+        "status": "True",
+        "reason": EVICTED_REASON,
+        "message": EVICTED,
+        "lastTransitionTime": Time(now),
+    });
+    let others = conditions(pod).filter(|condition| condition["type"] != DISRUPTED).cloned();
+    let mut status = status_of(pod);
+    status.insert("conditions".into(), others.chain([condition]).collect());
+    Some(status.into())
+}
+
+/// The status of a claim whose copy has gone, unless it says so already.
+pub(crate) fn without_volume(claim: &DynamicObject) -> Option<Value> {
+    Some(json!({"phase": "Lost"})).filter(|status| *status != claim.data["status"])
+}
+
 /// The status of a Pod whose unscheduled copy is about to be replaced, so that this is not taken for an eviction.
 pub(crate) fn uncopied(pod: &DynamicObject) -> Value {
     let mut status = status_of(pod);
@@ -78,6 +120,10 @@ pub(crate) fn uncopied(pod: &DynamicObject) -> Value {
         conditions(pod).filter(|condition| condition["type"] != COPIED).cloned().collect(),
     );
     status.into()
+}
+
+fn disruption(pod: &DynamicObject) -> Option<&Value> {
+    conditions(pod).find(|condition| condition["type"] == DISRUPTED && condition["status"] == "True")
 }
 
 fn status_of(object: &DynamicObject) -> Map<String, Value> {
@@ -94,6 +140,17 @@ mod tests {
 
     fn with(status: &Value) -> DynamicObject {
         serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn a_disruption_lasts_through_the_copys_last_reports_and_the_pods_end() {
+        let running = with(&json!({"phase": "Running"}));
+        let mut pod = with(&disrupted(&running, Timestamp::UNIX_EPOCH).unwrap());
+        pod.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
+        assert_eq!(disrupted(&pod, Timestamp::MAX), None);
+        let killed = with(&reported(Kind::Pod, &pod, &with(&json!({"phase": "Failed"}))).unwrap());
+        assert!(disruption(&killed).is_some() && disruption(&with(&lost(&pod))).is_some());
+        assert_eq!(disruption(&with(&lost(&running))), None);
     }
 
     #[test]

@@ -1,12 +1,20 @@
 //! All that the leader does. It stops, and what it remembers goes, when the lease is lost.
 
-use std::{convert::Infallible, future::pending, net::SocketAddr, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use anyhow::bail;
 use daemon::process::one_line;
 use tracing::{info, warn};
 
-use crate::{host_events, node, old_copies, rights::Feature, storage_classes, sync::Syncer, unsynced};
+use crate::{
+    host_events,
+    node::{self, Endpoint},
+    old_copies,
+    skim::{self, shape},
+    storage_classes,
+    sync::Syncer,
+    unsynced,
+};
 
 /// How many objects are synced at a time.
 const CONCURRENCY: usize = 8;
@@ -14,33 +22,35 @@ const CONCURRENCY: usize = 8;
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
 /// `endpoint` is where this replica serves the kubelet's routes.
-pub(crate) async fn run(syncer: &Syncer, endpoint: Option<SocketAddr>) -> anyhow::Result<Infallible> {
-    let Syncer { watches, workspace, host, gate, target, rights, .. } = syncer;
-    let heartbeat = async || node::heartbeat(syncer, endpoint).await;
+pub(crate) async fn run(syncer: &Syncer, endpoint: Option<Endpoint<'_>>) -> anyhow::Result<Infallible> {
+    let Syncer { watches, workspace, workspace_names, host, gate, target, .. } = syncer;
+    let nodes = skim::client(workspace, &shape::NODE);
+    let classes = skim::client(workspace, &shape::STORAGE_CLASS);
+    let heartbeat = async || {
+        syncer.confirm_workspace().await?;
+        node::heartbeat(syncer, &nodes, endpoint).await
+    };
+    let mirror = async || {
+        syncer.confirm_workspace().await?;
+        storage_classes::mirror(host, &classes).await
+    };
     let work = async {
         // The workspace deletes pods that are bound to a Node that it lacks.
-        if rights.allow(Feature::Node) {
-            insist("register the Node", async || node::register(workspace).await.map(drop)).await;
-        }
+        insist("register the Node", async || node::register(&nodes).await.map(drop)).await;
         insist("relabel older copies", async || old_copies::relabel(syncer).await).await;
         watches.listed().await;
         info!("both API servers are listed; syncing");
         syncer.metrics.leader.set(1);
         watches.queue.run(CONCURRENCY, async |key| syncer.sync(key).await).await
     };
-    let mirror = async || storage_classes::mirror(host, workspace).await;
     tokio::select! {
         never = work => Ok(never),
-        never = with(syncer, Feature::Node, repeat("renew the Node", heartbeat)) => Ok(never),
-        never = with(syncer, Feature::ClaimGrowth, repeat("mirror the storage classes", mirror)) => Ok(never),
-        () = with(syncer, Feature::HostEvents, host_events::follow(syncer)) => bail!("the watch of Events ended"),
-        () = with(syncer, Feature::UnsyncedKinds, unsynced::follow(workspace)) => bail!("a watch ended"),
+        never = repeat("renew the Node", heartbeat) => Ok(never),
+        never = repeat("mirror the storage classes", mirror) => Ok(never),
+        () = host_events::follow(syncer) => bail!("the watch of Events ended"),
+        () = unsynced::follow(workspace_names) => bail!("a watch ended"),
         () = watches.follow(workspace, host, gate.clone(), target) => bail!("a watch ended"),
     }
-}
-
-async fn with<T>(syncer: &Syncer, feature: Feature, work: impl Future<Output = T>) -> T {
-    if syncer.rights.allow(feature) { work.await } else { pending().await }
 }
 
 /// Tries until it succeeds. A lasting failure is logged once.

@@ -10,10 +10,12 @@ use daemon::{
 use futures::{FutureExt, StreamExt, future::select_all};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+    api::{ApiResource, GroupVersionKind, ListParams},
     runtime::watcher,
 };
 use tracing::warn;
+
+use crate::{names, skim::Metadata};
 
 const NO_TRAFFIC: &str = "so no traffic comes in through it; ask the host's operator to expose the Service";
 /// Each group, kind and plural, with what follows.
@@ -29,7 +31,7 @@ const KINDS: [(&str, &str, &str, &str); 7] = [
 /// How often to look for a kind that the workspace does not serve.
 const RECHECK: Duration = Duration::from_secs(60);
 
-/// It returns only if a watch ends, which none should.
+/// `workspace` is a client that sees only names. It returns only if a watch ends, which none should.
 pub(crate) async fn follow(workspace: &Client) {
     let watches = KINDS.map(|(group, kind, plural, effect)| {
         let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", kind), plural);
@@ -39,18 +41,18 @@ pub(crate) async fn follow(workspace: &Client) {
 }
 
 async fn follow_kind(workspace: &Client, resource: ApiResource, note: String) {
-    let api = Api::<DynamicObject>::all_with(workspace.clone(), &resource);
-    while api.list_metadata(&ListParams::default().limit(1)).await.is_err() {
+    let api = Api::<Metadata>::all_with(workspace.clone(), &resource);
+    while api.list(&ListParams::default().limit(1)).await.is_err() {
         tokio::time::sleep(RECHECK).await;
     }
-    let mut changes = pin!(watch::follow("a kind that is not synced", api, watcher::Config::default().page_size(50)));
+    let mut changes = pin!(watch::follow("a kind that is not synced", api, watcher::Config::default()));
     let (event, mut told) = (Event::warning("NotSynced", note), HashSet::new());
     while let Some(change) = changes.next().await {
         match change {
             Change::Put(object)
                 if object.metadata.deletion_timestamp.is_none() && !told.contains(&watch::key(&object)) =>
             {
-                match event.publish(workspace, "spec-syncer", object.object_ref(&resource)).await {
+                match event.publish(workspace, names::REPORTER, object.object_ref(&resource)).await {
                     Ok(()) => _ = told.insert(watch::key(&object)),
                     Err(error) => warn!(object = object.name_any(), error = one_line(&error), "cannot record an Event"),
                 }

@@ -3,7 +3,7 @@
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
-use crate::{kind::Kind, lifecycle::is_scheduled, names};
+use crate::{kind::Kind, lifecycle::is_scheduled, names, quantity};
 
 /// Whether the copy differs in something immutable, and can be replaced without loss.
 pub(crate) fn needs_replacing(kind: Kind, live: &DynamicObject, wanted: &DynamicObject) -> bool {
@@ -33,6 +33,7 @@ pub(crate) fn updated(kind: Kind, live: &DynamicObject, wanted: &DynamicObject) 
                 take_images(spec, wanted_spec);
             }
         }
+        (Kind::Claim, _) if holds_enough(live, wanted) => {}
         (Kind::Claim, Some(spec)) => take(spec, wanted_spec, &["resources"]),
         (Kind::Service, Some(spec)) => {
             let allocated = std::mem::replace(spec, wanted_spec.clone());
@@ -43,6 +44,15 @@ pub(crate) fn updated(kind: Kind, live: &DynamicObject, wanted: &DynamicObject) 
         _ => take(&mut next.data, &wanted.data, &["spec", "data", "binaryData"]),
     }
     (next != *live).then_some(next)
+}
+
+/// A claim that was restored from before its volume grew asks for less than it has, and no volume shrinks.
+fn holds_enough(live: &DynamicObject, wanted: &DynamicObject) -> bool {
+    let size = |resources: &Value| quantity::parse(resources["storage"].as_str()?);
+    let request = |claim: &DynamicObject| size(&claim.data["spec"]["resources"]["requests"]);
+    let Some(asked) = request(wanted) else { return false };
+    request(live).is_some_and(|old| asked < old)
+        && size(&live.data["status"]["capacity"]).is_some_and(|has| asked <= has)
 }
 
 fn differs(annotation: &str, live: &DynamicObject, wanted: &DynamicObject) -> bool {
@@ -79,6 +89,21 @@ mod tests {
     fn pod(labels: Value, keys: &str, images: &str, containers: Value) -> DynamicObject {
         let metadata = json!({"labels": labels, "annotations": {names::LABEL_KEYS: keys, names::IMAGES: images}});
         serde_json::from_value(json!({"metadata": metadata, "spec": {"containers": containers}})).unwrap()
+    }
+
+    #[test]
+    fn a_claims_copy_grows_and_never_asks_for_less_than_it_has() {
+        let claim = |request: &str| {
+            let spec = json!({"resources": {"requests": {"storage": request}}});
+            let status = json!({"capacity": {"storage": "2Gi"}});
+            let claim = json!({"metadata": {"labels": {}, "annotations": {}}, "spec": spec, "status": status});
+            serde_json::from_value(claim).unwrap()
+        };
+        for (live, wanted, changes) in
+            [("2Gi", "3Gi", true), ("2Gi", "2G", false), ("2Gi", "1e6", false), ("9Ti", "2049Mi", true)]
+        {
+            assert_eq!(updated(Kind::Claim, &claim(live), &claim(wanted)).is_some(), changes, "{live} {wanted}");
+        }
     }
 
     #[test]

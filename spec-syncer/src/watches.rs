@@ -13,25 +13,20 @@ use daemon::{
 use dns_gate::Gate;
 use futures::{FutureExt, StreamExt, future::select_all};
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{
-    Api, Client, ResourceExt,
-    api::{DynamicObject, ObjectMeta},
-    runtime::watcher,
-};
+use kube::{Api, Client, ResourceExt, api::ObjectMeta, runtime::watcher};
 use parking_lot::Mutex;
 use tokio::sync::watch::Sender;
 
 use crate::{
     kind::{Kind, SourceKey},
-    names, references,
+    names,
     secret_use::SecretUse,
+    skim::{self, Metadata, shape},
     translate::{Namespaces, Target},
 };
 
 /// Each kind on each side, and the workspace's namespaces.
 const LISTS: usize = 2 * Kind::ALL.len() + 1;
-/// Small, since a page of Secrets or ConfigMaps may take 1 MiB for each.
-const PAGE: u32 = 50;
 
 #[derive(Default)]
 pub(crate) struct Watches {
@@ -69,6 +64,11 @@ impl Watches {
         let _ = if exists && scheduled { settled.insert(key.clone()) } else { settled.remove(key) };
     }
 
+    /// Notes the Secrets that a Pod uses, and queues those that have gained their first Pod or lost their last.
+    pub(crate) fn use_secrets(&self, pod: &SourceKey, secrets: BTreeSet<SourceKey>) {
+        self.queue.extend(self.secrets.lock().set(pod, secrets));
+    }
+
     /// Follows everything. It returns only if a watch ends, which none should.
     pub(crate) async fn follow(&self, workspace: &Client, host: &Client, mut gate: Gate, target: &Target) {
         let gate = async move {
@@ -78,17 +78,16 @@ impl Watches {
             }
         };
         let mut watches = vec![gate.boxed_local(), self.follow_namespaces(workspace).boxed_local()];
+        let workspace = skim::client(workspace, &shape::NAMES);
+        let host = skim::client(host, &shape::NAMES);
         for kind in Kind::ALL {
             let sources = Api::all_with(workspace.clone(), &kind.resource());
             let key = move |source: &ObjectMeta| {
                 Some(SourceKey { kind, namespace: source.namespace.clone()?, name: source.name.clone()? })
             };
-            watches.push(
-                self.follow_kind("the workspace", sources, watcher::Config::default(), key, |key, source| {
-                    self.note_source(key, source)
-                })
-                .boxed_local(),
-            );
+            let note = |key: &SourceKey| self.note_source(key);
+            watches
+                .push(self.follow_kind("the workspace", sources, watcher::Config::default(), key, note).boxed_local());
 
             let copies = Api::namespaced_with(host.clone(), &target.host_namespace, &kind.resource());
             let ours = watcher::Config::default().labels(&format!("{}={}", names::SYNCED_FROM, target.workspace));
@@ -96,17 +95,15 @@ impl Watches {
                 let tokens = || names::pod_of_tokens(copy, &target.workspace).filter(|_| kind == Kind::Secret);
                 names::source_of(kind, copy, &target.workspace).or_else(tokens)
             };
-            watches.push(self.follow_kind("the host", copies, ours, key, |_, _| {}).boxed_local());
+            watches.push(self.follow_kind("the host", copies, ours, key, |_| {}).boxed_local());
         }
         select_all(watches).await;
     }
 
-    fn note_source(&self, key: &SourceKey, source: Option<&DynamicObject>) {
+    fn note_source(&self, key: &SourceKey) {
         let mut secrets = self.secrets.lock();
         match key.kind {
-            Kind::Pod => {
-                self.queue.extend(secrets.set(key, source.map(|pod| references::secrets(key, pod)).unwrap_or_default()))
-            }
+            Kind::Pod if *self.lists.borrow() < LISTS => secrets.await_pod(key),
             // A pod that is made just after its Secret has changed must start with the new data.
             Kind::Secret => secrets.unsettle(key),
             _ => {}
@@ -116,30 +113,28 @@ impl Watches {
     async fn follow_kind(
         &self,
         side: &'static str,
-        api: Api<DynamicObject>,
+        api: Api<Metadata>,
         selection: watcher::Config,
         key_of: impl Fn(&ObjectMeta) -> Option<SourceKey>,
-        note: impl Fn(&SourceKey, Option<&DynamicObject>),
+        note: impl Fn(&SourceKey),
     ) {
-        let changed = |key: SourceKey, object: Option<&DynamicObject>| {
-            note(&key, object);
+        let changed = |key: SourceKey| {
+            note(&key);
             self.queue.extend([key]);
         };
-        let mut changes = pin!(watch::follow(side, api, selection.page_size(PAGE)));
+        let mut changes = pin!(watch::follow(side, api, selection));
         let (mut known, mut listed) = (HashMap::new(), false);
         while let Some(change) = changes.next().await {
             match change {
                 Change::Put(object) => {
                     if let Some(key) = key_of(&object.metadata) {
                         known.insert(watch::key(&object), key.clone());
-                        changed(key, Some(&object));
+                        changed(key);
                     }
                 }
-                Change::Gone(object) => {
-                    known.remove(&watch::key(&object)).into_iter().for_each(|key| changed(key, None))
-                }
+                Change::Gone(object) => known.remove(&watch::key(&object)).into_iter().for_each(changed),
                 Change::Only(found) => {
-                    known.extract_if(|name, _| !found.contains(name)).for_each(|(_, key)| changed(key, None));
+                    known.extract_if(|name, _| !found.contains(name)).for_each(|(_, key)| changed(key));
                     self.count_first(&mut listed);
                 }
             }
@@ -147,15 +142,18 @@ impl Watches {
     }
 
     async fn follow_namespaces(&self, workspace: &Client) {
-        let api = Api::<Namespace>::all(workspace.clone());
-        let mut changes = pin!(watch::follow("the workspace's namespaces", api, watcher::Config::default()));
+        let api = Api::<Namespace>::all(skim::client(workspace, &shape::NAMESPACE));
+        let mut changes =
+            pin!(watch::follow("the workspace's namespaces", api, watcher::Config::default().page_size(50)));
         let mut listed = false;
         while let Some(change) = changes.next().await {
             let mut namespaces = self.namespaces.lock();
             let namespaces = Arc::make_mut(&mut namespaces);
             match change {
                 Change::Put(namespace) => {
-                    let (name, labels) = (namespace.name_any(), namespace.labels());
+                    let name = namespace.name_any();
+                    // Every namespace has a label with its name, so one without any had too many to be read.
+                    let labels = &namespace.metadata.labels;
                     if namespaces.insert(name.clone(), labels.clone()).as_ref() != Some(labels) {
                         self.revisit(Some(&name));
                     }

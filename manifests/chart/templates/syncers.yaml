@@ -1,7 +1,8 @@
 {{- range .Values.syncers }}
 {{- $name := printf "spec-syncer-%s" .hostNamespace }}
-{{- /* A syncer without leader election runs as $name. In an upgrade it loses its rights before its successor starts. */}}
 {{- $account := printf "syncer-%s" .hostNamespace }}
+{{- $kubelet := printf "kubelet-%s" .hostNamespace }}
+{{- if gt (len $kubelet) 63 }}{{ $kubelet = printf "%s-%s" (trunc 54 $kubelet) (sha256sum $kubelet | trunc 8) }}{{ end }}
 {{- $replicas := hasKey . "replicas" | ternary .replicas 2 }}
 {{- $selector := dict "app.kubernetes.io/name" "spec-syncer" "workspacedns.dev/host-namespace" .hostNamespace }}
 {{- /* The same rule as WorkspaceId::of. */}}
@@ -23,12 +24,14 @@ metadata:
   (dict "apiGroups" (list "") "resources" (list "pods/log") "verbs" (list "get"))
   (dict "apiGroups" (list "") "resources" (list "pods/exec" "pods/attach" "pods/portforward") "verbs" (list "get" "create"))
   (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "get" "list" "watch"))
+  (dict "apiGroups" (list "events.k8s.io") "resources" (list "events") "verbs" (list "get" "create"))
   (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "create"))
   (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "resourceNames" (list "spec-syncer") "verbs" (list "get" "patch"))
   (dict "apiGroups" (list "") "resources" (list "namespaces") "resourceNames" (list .hostNamespace) "verbs" (list "get")) }}
-{{- $gateRules := list
+{{- $homeRules := list
+  (dict "apiGroups" (list "") "resources" (list "services") "resourceNames" (list $kubelet) "verbs" (list "get"))
   (dict "apiGroups" (list "workspacedns.dev") "resources" (list "workspacednses") "resourceNames" (list $id) "verbs" (list "get" "list" "watch")) }}
-{{- range $namespace, $rules := dict .hostNamespace $hostRules $.Release.Namespace $gateRules }}
+{{- range $namespace, $rules := dict .hostNamespace $hostRules $.Release.Namespace $homeRules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -98,13 +101,15 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
+            {{- if not .nodeAddress }}
+            - {name: NODE_SERVICE, value: {{ $kubelet }}}
+            {{- else if eq .nodeAddress "pod" }}
             - name: NODE_ADDRESS
-              {{- with .nodeAddress }}
-              value: {{ quote . }}
-              {{- else }}
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
-              {{- end }}
+            {{- else }}
+            - {name: NODE_ADDRESS, value: {{ quote .nodeAddress }}}
+            {{- end }}
             {{- if .kubeletTLSSecret }}
             - {name: KUBELET_TLS, value: /kubelet-tls}
             {{- end }}
@@ -132,6 +137,17 @@ metadata:
 spec:
   selector: {{ toJson $selector }}
   ports: [{name: https, port: 443, targetPort: api}]
+---
+# The address of the workspace's Node. A pod's address could pass to a stranger while no syncer runs.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $kubelet }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "workspace-dns.labels" "spec-syncer" | nindent 4 }}
+spec:
+  selector: {{ toJson $selector }}
+  ports: [{name: kubelet, port: 10250, targetPort: kubelet}]
 {{- if gt (int $replicas) 1 }}
 ---
 apiVersion: policy/v1

@@ -15,7 +15,7 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use k8s_openapi::api::authentication::v1::UserInfo;
-use kube::{Api, Client, Config, api::DynamicObject, client::Body};
+use kube::{Client, Config, api::DynamicObject, client::Body};
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -26,7 +26,13 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
 use self::{proxy::refusal, route::Route, tls::Identity};
-use crate::{kind::Kind, names, renaming::Renaming, translate::Target};
+use crate::{
+    kind::Kind,
+    names,
+    renaming::Renaming,
+    skim::{Allowance, Remote},
+    translate::Target,
+};
 
 /// A followed log holds one.
 const MAX_CONNECTIONS: usize = 256;
@@ -34,6 +40,8 @@ const MAX_STREAMS: usize = 128;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection, so that it never sends into one that we are closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// The host's client has no timeout of its own, and a read may hold the turn for heavy objects.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often the certificate and the workspace's authorities are read again.
 const REFRESH: Duration = Duration::from_secs(30);
 
@@ -116,12 +124,11 @@ impl Kubelet {
     }
 
     /// `None` unless the Pod has a copy and the container. One that the host has injected is not the tenant's.
-    async fn find(&self, Route { namespace, pod, container, .. }: &Route) -> kube::Result<Option<Renaming>> {
-        let pods = |client: &Client, namespace| {
-            Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &Kind::Pod.resource())
-        };
-        let source = pods(&self.workspace, namespace).get_opt(pod).await?;
-        let copy = pods(&self.host, &self.target.host_namespace).get_opt(&names::host_name(namespace, pod)).await?;
+    async fn find(&self, Route { namespace, pod, container, .. }: &Route) -> anyhow::Result<Option<Renaming>> {
+        let allowance = Allowance::default();
+        let source = Remote::new(&self.workspace, Kind::Pod, namespace, &allowance).find(pod).await?;
+        let copies = Remote::new(&self.host, Kind::Pod, &self.target.host_namespace, &allowance);
+        let copy = timeout(READ_TIMEOUT, copies.find(&names::host_name(namespace, pod))).await??;
         let is_right = |(source, copy): &(DynamicObject, DynamicObject)| {
             let lists = ["containers", "initContainers"].map(|list| source.data["spec"][list].as_array());
             let mut own = lists.into_iter().flatten().flatten();

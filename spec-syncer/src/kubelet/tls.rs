@@ -15,7 +15,10 @@ use tokio_rustls::{
     },
 };
 
-use crate::names::NODE;
+use crate::{
+    names::NODE,
+    skim::{self, shape},
+};
 
 /// A certificate chain and its key, in PEM.
 #[derive(Clone)]
@@ -38,7 +41,7 @@ impl Identity {
 
 /// The authorities whose client certificates the workspace's API server accepts, in PEM.
 pub(super) async fn client_authorities(workspace: &Client) -> kube::Result<String> {
-    let api = Api::<ConfigMap>::namespaced(workspace.clone(), "kube-system");
+    let api = Api::<ConfigMap>::namespaced(skim::client(workspace, &shape::CLIENT_AUTHORITIES), "kube-system");
     let published = api.get_opt("extension-apiserver-authentication").await?;
     Ok(published.and_then(|configmap| configmap.data?.remove("client-ca-file")).unwrap_or_default())
 }

@@ -1,6 +1,6 @@
 //! Why a pass failed, and who must act on that.
 
-use crate::host_namespace::Unfit;
+use crate::{host_namespace::Unfit, skim};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -35,6 +35,10 @@ impl Error {
     /// For the Event about a refusal.
     pub(super) fn reason(&self) -> &'static str {
         if matches!(self, Self::NoToken(_)) { "NoToken" } else { "HostRefused" }
+    }
+
+    pub(super) fn is_too_large(&self) -> bool {
+        matches!(self, Self::Request(_, error) if skim::is_too_large(error))
     }
 
     /// Whether the object only changed after it was read.

@@ -1,5 +1,6 @@
 //! Syncs one object at a time, and counts and logs how that went.
 
+mod claim;
 mod error;
 mod objects;
 mod pass;
@@ -13,17 +14,30 @@ use dns_gate::Gate;
 use kube::Client;
 use tracing::{debug, warn};
 
-use self::pass::Pass;
-use crate::{kind::SourceKey, metrics::Metrics, rights::Rights, translate::Target, watches::Watches};
+use self::{error::Error, objects::Objects, pass::Pass};
+use crate::{
+    identity::WorkspaceUid,
+    kind::{Kind, SourceKey},
+    metrics::Metrics,
+    secret_use::Need,
+    skim::{Allowance, Detail},
+    translate::Target,
+    watches::Watches,
+};
 
 /// For one term. Its clients send nothing once the lease is lost.
 pub(crate) struct Syncer {
     pub(crate) target: Target,
-    pub(crate) rights: Rights,
+    pub(crate) workspace_uid: WorkspaceUid,
+    /// Whether pods get tokens.
+    pub(crate) has_api: bool,
     pub(crate) kept_labels: Vec<String>,
     pub(crate) all_secrets: bool,
     pub(crate) workspace: Client,
     pub(crate) host: Client,
+    /// The same two, but they see only names.
+    pub(crate) workspace_names: Client,
+    pub(crate) host_names: Client,
     pub(crate) gate: Gate,
     pub(crate) watches: Watches,
     pub(crate) metrics: Arc<Metrics>,
@@ -31,8 +45,7 @@ pub(crate) struct Syncer {
 
 impl Syncer {
     pub(crate) async fn sync(&self, key: &SourceKey) -> Next {
-        let is_used = self.watches.secrets.lock().start_pass(key);
-        let result = Pass::new(self, key, is_used).run().await;
+        let result = self.pass(key).await;
         if result.as_ref().err().is_none_or(|error| error.is_refusal()) {
             self.watches.secrets.lock().finish_pass(key);
         }
@@ -51,5 +64,24 @@ impl Syncer {
             warn!(object = key.to_string(), error = one_line(&error), "a sync failed; retrying");
         }
         Next::Retry
+    }
+
+    /// Fails if another workspace has come to answer at the address since the term began, as after a restore.
+    pub(crate) async fn confirm_workspace(&self) -> kube::Result<()> {
+        if WorkspaceUid::read(&self.workspace_names).await? != self.workspace_uid {
+            return Err(kube::Error::Service("another workspace now answers at its address".into()));
+        }
+        Ok(())
+    }
+
+    async fn pass(&self, key: &SourceKey) -> Result<Next, Error> {
+        let by_pods = self.watches.secrets.lock().start_pass(key);
+        let need = if key.kind == Kind::Secret && !self.all_secrets { by_pods } else { Need::Needed };
+        let allowance = Allowance::default();
+        let pass = |detail| Pass { objects: Objects::new(self, key, &allowance, detail), need };
+        match pass(Detail::Full).run().await {
+            Err(error) if error.is_too_large() => pass(Detail::Outline).run().await,
+            result => result,
+        }
     }
 }

@@ -1,69 +1,89 @@
 //! One pass over one object: reads it and its copy, and carries out the next step.
 
+use std::borrow::Cow;
+
 use daemon::{event::Event, process::one_line, queue::Next};
 use dns_gate::Shut;
 use kube::api::DynamicObject;
-use serde_json::json;
 
-use super::{Syncer, error::Error, objects::Objects, pod, tokens::Tokens};
+use super::{Syncer, claim, error::Error, objects::Objects, pod, tokens::Tokens};
 use crate::{
-    kind::{Kind, SourceKey},
+    kind::Kind,
     lifecycle::{self, Step},
-    names,
-    rights::Feature,
+    limits, names, references,
+    secret_use::Need,
+    skim::Detail,
     status,
-    translate::{self, Context, Translation, Wanted},
+    translate::{self, Context, Translation, Wanted, links::Links},
     update,
 };
 
 pub(super) struct Pass<'a> {
-    objects: Objects<'a>,
-    /// For a Secret: whether a pod uses it.
-    is_used: bool,
+    pub(super) objects: Objects<'a>,
+    /// Whether the object should be on the host. Only a Secret may not.
+    pub(super) need: Need,
 }
 
-impl<'a> Pass<'a> {
-    pub(super) fn new(syncer: &'a Syncer, key: &'a SourceKey, is_used: bool) -> Self {
-        Self { objects: Objects::new(syncer, key), is_used }
-    }
-
+impl Pass<'_> {
     pub(super) async fn run(&self) -> Result<Next, Error> {
-        let (objects, Objects { syncer, key, .. }) = (&self.objects, &self.objects);
-        let ((source, copy), mut tokens) = futures::try_join!(objects.read(), Tokens::read(syncer, key))?;
-        syncer.watches.track(key, source.is_some(), copy.as_ref().is_some_and(lifecycle::is_scheduled));
-        let source = source.filter(|_| key.kind != Kind::Secret || self.is_used || syncer.all_secrets);
+        let objects = &self.objects;
+        let Objects { syncer, key, .. } = objects;
+        let ((mut source, copy), mut tokens) = futures::try_join!(objects.read(), Tokens::read(objects))?;
+        // This comes after the reads, so that what they found cannot be another workspace's.
+        syncer.confirm_workspace().await.map_err(|error| Error::Request("confirm the workspace", error))?;
+        self.note(source.as_ref(), copy.as_ref());
+        // Until it is known whether a Secret is used, a copy is kept up to date and none is made.
+        if self.need == Need::Unneeded || (self.need == Need::Unknown && copy.is_none()) {
+            source = None;
+        }
 
         let step = lifecycle::next(key.kind, source.as_ref(), copy.as_ref());
         if source.is_some() && !matches!(step, Step::Copy(_)) {
             // A namesake's copy is in the way.
             syncer.watches.secrets.lock().unsettle(key);
         }
-        tokens.remove_unless_for(copy.as_ref(), source.as_ref().filter(|_| matches!(step, Step::Copy(_)))).await?;
+        syncer.metrics.set_orphaned(key, matches!(step, Step::Keep(_)));
+        let to_copy = if let Step::Copy(source) = step { Some(source) } else { None };
+        tokens.remove_unless_for(copy.as_ref(), to_copy).await?;
         match step {
             Step::Rest => {}
             Step::Remove(copy) => objects.remove(copy, None).await?,
-            Step::Release(source) => pod::release(objects, source).await?,
+            Step::Release(source) if key.kind == Kind::Pod => pod::release(objects, source).await?,
+            Step::Release(source) => objects.let_go(source).await?,
             Step::Stop { source, copy } => {
                 if let Some(seconds) = lifecycle::grace(source, copy) {
                     objects.remove(copy, seconds).await?;
                 }
                 objects.report(source, copy).await?;
             }
-            Step::Evict(source) => {
-                objects
-                    .record(source, Event::warning("HostEvicted", "the host evicted or deleted this Pod's copy"))
-                    .await;
-                objects.delete_source(source, None).await?;
+            Step::Evict(source) => pod::evict(objects, source).await?,
+            Step::Keep(copy) => return Ok(claim::keep(objects, copy).await),
+            Step::Lose(source) => claim::lose(objects, source).await?,
+            Step::Copy(source) | Step::TakeOver { source, .. } if objects.detail == Detail::Outline => {
+                objects.record(source, Event::warning("NotSynced", limits::TOO_LARGE)).await;
             }
+            Step::TakeOver { source, copy } => claim::take_over(objects, source, copy).await?,
             Step::Copy(source) => {
                 let result = self.copy(source, copy.as_ref(), &tokens).await;
                 if let Some(error) = result.as_ref().err().filter(|error| error.is_refusal()) {
                     objects.record(source, Event::warning(error.reason(), one_line(error))).await;
                 }
-                return result;
+                return if self.need == Need::Unknown { result.and(Ok(Next::Retry)) } else { result };
             }
         }
         Ok(Next::Idle)
+    }
+
+    /// Tells the watches what was read, and which Secrets a Pod uses.
+    fn note(&self, source: Option<&DynamicObject>, copy: Option<&DynamicObject>) {
+        let Objects { syncer, key, detail, .. } = &self.objects;
+        syncer.watches.track(key, source.is_some(), copy.is_some_and(lifecycle::is_scheduled));
+        // An outline does not show which Secrets a running copy uses, so what was known of them stands.
+        if key.kind != Kind::Pod || (*detail == Detail::Outline && copy.is_some()) {
+            return;
+        }
+        let user = source.filter(|pod| copy.is_some() || limits::check_pod(pod).is_ok());
+        syncer.watches.use_secrets(key, user.map(|pod| references::secrets(key, pod)).unwrap_or_default());
     }
 
     async fn copy(
@@ -72,20 +92,39 @@ impl<'a> Pass<'a> {
         copy: Option<&DynamicObject>,
         tokens: &Tokens<'_>,
     ) -> Result<Next, Error> {
-        let (objects, kind) = (&self.objects, self.objects.key.kind);
-        let source = &self.complete(source, copy).await?;
-        let translation = self.translate(source, copy);
+        let objects = &self.objects;
+        let kind = objects.key.kind;
+        let mut source = Cow::Borrowed(source);
+        let mut links = Links::default();
+        match kind {
+            Kind::Pod => pod::bind(objects, &mut source).await?,
+            Kind::Claim => claim::complete(objects, &mut source, copy).await?,
+            _ => {}
+        }
+        let is_new_pod = kind == Kind::Pod && copy.is_none();
+        let checked = if is_new_pod { limits::check_pod(&source) } else { Ok(()) };
+        if let Err(excess) = checked.and_then(|()| limits::check_selectors(&source)) {
+            objects.record(&source, Event::warning("NotSynced", excess)).await;
+            return Ok(Next::Idle);
+        }
+        if is_new_pod {
+            links = pod::links(objects, &source).await?;
+        }
+        let translation = self.translate(&source, copy, &links);
         for event in translation.events {
-            objects.record(source, event).await;
+            objects.record(&source, event).await;
         }
         match (translation.wanted, copy) {
+            (Wanted::Copy(wanted), None) if limits::is_too_heavy(&wanted) => {
+                objects.record(&source, Event::warning("NotSynced", limits::TOO_LARGE)).await;
+            }
             (Wanted::Copy(wanted), None) if kind == Kind::Pod => {
                 return pod::create(objects, source, *wanted, tokens, &translation.tokens).await;
             }
-            (Wanted::Copy(wanted), None) => objects.create(source, &wanted).await?,
+            (Wanted::Copy(wanted), None) => objects.create(&source, &wanted).await?,
             (Wanted::Copy(wanted), Some(copy)) if update::needs_replacing(kind, copy, &wanted) => {
                 if kind == Kind::Pod {
-                    objects.write_status(source, status::uncopied(source)).await?;
+                    objects.write_status(&source, &status::uncopied(&source)).await?;
                 }
                 objects.remove(copy, None).await?;
             }
@@ -93,33 +132,20 @@ impl<'a> Pass<'a> {
                 // None waits on another: one side may be refusing its write for good.
                 let (updated, reported, renewed) = futures::join!(
                     objects.update(copy, &wanted),
-                    objects.report(source, copy),
-                    tokens.renew_for(source, copy, &translation.tokens),
+                    objects.report(&source, copy),
+                    tokens.renew_for(&source, copy, &translation.tokens),
                 );
                 return updated.and(reported).and(renewed);
             }
-            (Wanted::NoCopy, Some(copy)) => objects.remove(copy, None).await?,
+            // A claim's copy goes only with a claim that is being deleted.
+            (Wanted::NoCopy, Some(copy)) if kind != Kind::Claim => objects.remove(copy, None).await?,
             (Wanted::NoCopy | Wanted::Undecided, _) => {}
         }
         Ok(Next::Idle)
     }
 
-    /// Fills in what a cluster's own parts would: a Pod's node, and the default class of a claim.
-    async fn complete(&self, source: &DynamicObject, copy: Option<&DynamicObject>) -> Result<DynamicObject, Error> {
-        let (objects, rights) = (&self.objects, &self.objects.syncer.rights);
-        let class_of = |claim: &DynamicObject| claim.data["spec"]["storageClassName"].as_str().map(str::to_owned);
-        match (objects.key.kind, class_of(source), copy.and_then(class_of)) {
-            (Kind::Pod, ..) if rights.allow(Feature::Node) => pod::bind(objects, source).await,
-            (Kind::Claim, None, Some(class)) if rights.allow(Feature::ClaimGrowth) => {
-                let patched = objects.patch_source(source, json!({"spec": {"storageClassName": class}})).await;
-                objects.or_unchanged(patched, source, ("ClassRefused", "without a class, this claim cannot grow")).await
-            }
-            _ => Ok(source.clone()),
-        }
-    }
-
-    fn translate(&self, source: &DynamicObject, copy: Option<&DynamicObject>) -> Translation {
-        let Syncer { target, gate, watches, rights, kept_labels, .. } = self.objects.syncer;
+    fn translate(&self, source: &DynamicObject, copy: Option<&DynamicObject>, links: &Links) -> Translation {
+        let Syncer { target, gate, watches, has_api, kept_labels, .. } = self.objects.syncer;
         // A policy could widen isolation, so it waits until the manager has said whether there is any.
         let dns = gate.resource().ok().filter(|dns| dns.ready().err() != Some(Shut::Unobserved));
         // A running pod's affinity and downward API go on naming the keys that it started with.
@@ -128,8 +154,10 @@ impl<'a> Pass<'a> {
             target,
             namespaces: &watches.namespaces(),
             isolated: dns.map(|dns| dns.is_isolated()),
-            has_api: rights.allow(Feature::Tokens),
+            has_api: *has_api,
+            has_copy: copy.is_some(),
             kept_labels: &Vec::from_iter(kept_labels.iter().map(String::as_str).chain(started_with)),
+            links,
         };
         translate::translate(self.objects.key, source, &context)
     }

@@ -1,59 +1,86 @@
 //! What a scheduler and a kubelet would do for a Pod: bind it, start it, and finish its deletion.
 
+use std::borrow::Cow;
+
 use daemon::{event::Event, queue::Next};
 use k8s_openapi::{
     api::core::v1::ServiceAccountTokenProjection,
     jiff::{SignedDuration, Timestamp},
 };
-use kube::{
-    ResourceExt,
-    api::{DynamicObject, PostParams},
-};
-use serde_json::{Value, json};
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::json;
 
 use super::{Syncer, error::Error, objects::Objects, tokens::Tokens};
 use crate::{
-    host_namespace, lifecycle,
-    names::{FINALIZER, NODE},
-    references, status, translate,
+    host_namespace,
+    kind::Kind,
+    lifecycle,
+    names::NODE,
+    references,
+    skim::Remote,
+    status,
+    translate::{self, links::Links},
 };
 
 /// A shorter wait for a Secret is worth no Event.
 const USUAL_WAIT: SignedDuration = SignedDuration::from_secs(10);
 
-/// Kubernetes treats a Pod without a node as one that never ran. Returns the Pod as it then is.
-pub(super) async fn bind(objects: &Objects<'_>, pod: &DynamicObject) -> Result<DynamicObject, Error> {
-    let (mut pod, name) = (pod.clone(), &objects.key.name);
-    let awaits_node = lifecycle::awaits_node(&pod);
+/// Kubernetes treats a Pod without a node as one that never ran.
+pub(super) async fn bind(objects: &Objects<'_>, pod: &mut Cow<'_, DynamicObject>) -> Result<(), Error> {
+    let name = &objects.key.name;
+    let awaits_node = lifecycle::awaits_node(pod);
     let is_ours = awaits_node || pod.data["spec"]["nodeName"] == NODE;
-    if let Some(tolerations) = lifecycle::lasting_tolerations(&pod).filter(|_| is_ours) {
-        let patched = objects.patch_source(&pod, json!({"spec": {"tolerations": tolerations}})).await;
+    if is_ours && let Some(tolerations) = lifecycle::lasting_tolerations(pod) {
+        let patched = objects.patch_source(pod, json!({"spec": {"tolerations": tolerations}})).await;
         let refusal = ("TolerationsRefused", "this Pod can be evicted while the syncer is away");
-        pod = objects.or_unchanged(patched, &pod, refusal).await?;
+        if let Some(patched) = objects.unless_forbidden(patched, pod, refusal).await? {
+            *pod = Cow::Owned(patched);
+        }
     }
     if !awaits_node {
-        return Ok(pod);
+        return Ok(());
     }
     let metadata = json!({"name": name, "uid": pod.uid(), "resourceVersion": pod.resource_version()});
     let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": NODE}});
     let bind = async {
-        objects.sources.create_subresource::<_, Value>("binding", name, &PostParams::default(), &binding).await?;
+        objects.sources.bind(name, &binding).await?;
         objects.sources.get(name).await
     };
     let bound = bind.await.map_err(|error| Error::Request("bind the Pod", error));
-    let bound = objects.or_unchanged(bound, &pod, ("BindingRefused", "this Pod has no node, and so no logs")).await?;
+    let bound =
+        objects.unless_forbidden(bound, pod, ("BindingRefused", "this Pod has no node, and so no logs")).await?;
     // If it has since been deleted or replaced, the next write under the old version fails, as it should.
-    Ok(if bound.uid() == pod.uid() && !lifecycle::is_terminating(&bound) { bound } else { pod })
+    if let Some(bound) = bound.filter(|bound| bound.uid() == pod.uid() && !lifecycle::is_terminating(bound)) {
+        *pod = Cow::Owned(bound);
+    }
+    Ok(())
+}
+
+/// Reads the Services whose variables the Pod mentions.
+pub(super) async fn links(objects: &Objects<'_>, pod: &DynamicObject) -> Result<Links, Error> {
+    let namespace = &objects.key.namespace;
+    let services = Remote::new(&objects.syncer.workspace, Kind::Service, namespace, objects.allowance);
+    let mut links = Links::mentioned_in(&pod.data["spec"]);
+    let (names, event) = links.services();
+    if let Some(event) = event {
+        objects.record(pod, event).await;
+    }
+    for name in names {
+        if let Some(service) = services.find(&name).await.map_err(|error| Error::Request("read a Service", error))? {
+            links.add(namespace, &name, &service.data["spec"]);
+        }
+    }
+    Ok(links)
 }
 
 pub(super) async fn create(
     objects: &Objects<'_>,
-    pod: &DynamicObject,
+    mut pod: Cow<'_, DynamicObject>,
     mut wanted: DynamicObject,
     tokens: &Tokens<'_>,
     wanted_tokens: &[ServiceAccountTokenProjection],
 ) -> Result<Next, Error> {
-    let (Syncer { target, gate, host, watches, .. }, mut pod) = (objects.syncer, pod.clone());
+    let Syncer { target, gate, host, watches, .. } = objects.syncer;
     match gate.check(&target.host_namespace) {
         Ok(dns) => translate::use_nameserver(&mut wanted, &dns.in_namespace(&objects.key.namespace)),
         Err(shut) => {
@@ -71,31 +98,31 @@ pub(super) async fn create(
         return Ok(Next::Retry);
     }
     host_namespace::check(host, &target.host_namespace).await?;
-    if !has_finalizer(&pod) {
-        let finalizers = Vec::from_iter(pod.finalizers().iter().map(String::as_str).chain([FINALIZER]));
-        pod = objects.patch_source(&pod, json!({"metadata": {"finalizers": finalizers}})).await?;
-    }
+    objects.hold(&mut pod).await?;
     let next = tokens.renew(&pod, wanted_tokens).await?;
     objects.create(&pod, &wanted).await.map(|()| next)
+}
+
+/// For a Pod whose copy the host has evicted or deleted.
+pub(super) async fn evict(objects: &Objects<'_>, pod: &DynamicObject) -> Result<(), Error> {
+    objects.record(pod, Event::warning("HostEvicted", status::EVICTED)).await;
+    // The condition comes first, since a Job decides by it whether the deleted Pod counts as a failure.
+    if let Some(status) = status::disrupted(pod, Timestamp::now()) {
+        objects.write_status(pod, &status).await?;
+    }
+    objects.delete_source(pod, None).await
 }
 
 /// For a Pod that is being deleted, once its containers are gone.
 pub(super) async fn release(objects: &Objects<'_>, pod: &DynamicObject) -> Result<(), Error> {
     let awaits_kubelet = pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
     let mut pod = pod.clone();
-    if (has_finalizer(&pod) || lifecycle::is_scheduled(&pod)) && !status::is_finished(&pod) {
-        pod = objects.write_status(&pod, status::lost(&pod)).await?;
+    if (lifecycle::is_held(&pod) || lifecycle::is_scheduled(&pod)) && !status::is_finished(&pod) {
+        pod.metadata.resource_version = objects.write_status(&pod, &status::lost(&pod)).await?;
     }
-    if has_finalizer(&pod) {
-        let others = Vec::from_iter(pod.finalizers().iter().filter(|name| *name != FINALIZER));
-        objects.patch_source(&pod, json!({"metadata": {"finalizers": others}})).await?;
-    }
+    objects.let_go(&pod).await?;
     if awaits_kubelet {
         objects.delete_source(&pod, Some(0)).await?;
     }
     Ok(())
-}
-
-fn has_finalizer(pod: &DynamicObject) -> bool {
-    pod.finalizers().iter().any(|name| name == FINALIZER)
 }

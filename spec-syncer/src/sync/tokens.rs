@@ -17,10 +17,12 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Syncer, error::Error, objects};
+use super::{Syncer, error::Error, objects::Objects};
 use crate::{
     kind::{Kind, SourceKey},
-    names, status,
+    names,
+    skim::Remote,
+    status,
 };
 
 const LONGEST_RENEWAL: Duration = Duration::from_hours(24);
@@ -30,18 +32,20 @@ pub(super) struct Tokens<'a> {
     syncer: &'a Syncer,
     key: &'a SourceKey,
     name: String,
-    secrets: Api<DynamicObject>,
+    secrets: Remote<'a>,
     secret: Option<DynamicObject>,
 }
 
 impl<'a> Tokens<'a> {
     /// Any kind but Pod has none.
-    pub(super) async fn read(syncer: &'a Syncer, key: &'a SourceKey) -> Result<Self, Error> {
-        let (name, target) = (names::tokens_name(&key.namespace, &key.name), &syncer.target);
-        let secrets = Api::namespaced_with(syncer.host.clone(), &target.host_namespace, &Kind::Secret.resource());
+    pub(super) async fn read(objects: &Objects<'a>) -> Result<Self, Error> {
+        let Objects { syncer, key, allowance, .. } = *objects;
+        let name = names::tokens_name(&key.namespace, &key.name);
+        let target = &syncer.target;
+        let secrets = Remote::new(&syncer.host, Kind::Secret, &target.host_namespace, allowance);
         let mut secret = None;
         if key.kind == Kind::Pod {
-            secret = objects::read(&secrets, &name).await.map_err(|error| Error::Request("read the tokens", error))?;
+            secret = secrets.find(&name).await.map_err(|error| Error::Request("read the tokens", error))?;
         }
         let secret = secret.filter(|secret| names::pod_of_tokens(&secret.metadata, &target.workspace).is_some());
         Ok(Self { syncer, key, name, secrets, secret })
@@ -61,7 +65,7 @@ impl<'a> Tokens<'a> {
         };
         let preconditions = Some(Preconditions { uid: secret.uid(), resource_version: None });
         let deleted = self.secrets.delete(&self.name, &DeleteParams { preconditions, ..DeleteParams::default() }).await;
-        deleted.map(drop).map_err(|error| Error::Request("delete the tokens", error))
+        deleted.map_err(|error| Error::Request("delete the tokens", error))
     }
 
     /// A copy that was made without tokens has no use for them, and neither has one that has finished.
@@ -97,11 +101,10 @@ impl<'a> Tokens<'a> {
             data.insert(position.to_string(), issued.token);
         }
         let wait = wait.max(SHORTEST_RENEWAL);
-        let (wanted, params) =
-            (self.secret_with(pod, &data, now.saturating_add(wait).unwrap_or(now)), PostParams::default());
+        let wanted = self.secret_with(pod, &data, now.saturating_add(wait).unwrap_or(now));
         let (verb, written) = match secret {
-            Some(_) => ("update", self.secrets.replace(&self.name, &params, &wanted).await),
-            None => ("create", self.secrets.create(&params, &wanted).await),
+            Some(_) => ("update", self.secrets.replace(&wanted).await),
+            None => ("create", self.secrets.create(&wanted).await.map(drop)),
         };
         written.map_err(Error::of_write)?;
         self.syncer.metrics.wrote(Kind::Secret, verb);

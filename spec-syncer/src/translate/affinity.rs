@@ -83,7 +83,8 @@ fn resolved(mut term: PodAffinityTerm, draft: &Draft<'_>) -> PodAffinityTerm {
     if let Some(named) = term.namespaces.as_mut().filter(|named| !named.is_empty())
         && let Some(matching) = term.namespace_selector.take()
     {
-        let found = draft.context.namespaces.iter().filter(|(_, labels)| selects(&matching, labels));
+        let namespaces = draft.context.namespaces.iter();
+        let found = namespaces.filter(|(_, labels)| labels.as_ref().is_some_and(|labels| selects(&matching, labels)));
         named.extend(found.map(|(name, _)| name.clone()));
         named.sort();
         named.dedup();

@@ -16,6 +16,8 @@ pub(super) fn translate(
         from.kind == "PersistentVolumeClaim" && from.api_group.as_deref().unwrap_or_default().is_empty()
     };
     let data_source = match spec.data_source {
+        // A data source only fills a new volume. A restored claim may name a snapshot, and still takes over its copy.
+        _ if draft.context.has_copy => None,
         None if spec.data_source_ref.is_none() => None,
         Some(mut from) if is_claim(&from) => {
             draft.rename(&mut from.name);

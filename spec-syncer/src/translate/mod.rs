@@ -6,6 +6,7 @@ mod affinity;
 mod claim;
 mod config;
 mod downward;
+pub(crate) mod links;
 mod pod;
 mod policy;
 mod selector;
@@ -14,24 +15,25 @@ mod service;
 mod tests;
 mod volume;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use daemon::event::Event;
 use dns_gate::{WorkspaceId, labels};
 use k8s_openapi::api::core::v1::ServiceAccountTokenProjection;
 use kube::{ResourceExt, api::DynamicObject};
 pub(crate) use pod::use_nameserver;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+use self::links::Links;
 use crate::{
     kind::{Kind, SourceKey},
     names,
 };
 
 pub(crate) type Labels = BTreeMap<String, String>;
-/// The workspace's namespaces, each with its labels.
-pub(crate) type Namespaces = BTreeMap<String, Labels>;
+/// The workspace's namespaces, each with its labels, unless it has too many to be read.
+pub(crate) type Namespaces = BTreeMap<String, Option<Labels>>;
 
 /// Where the copies go.
 #[derive(Clone)]
@@ -49,6 +51,9 @@ pub(crate) struct Context<'a> {
     pub(crate) isolated: Option<bool>,
     /// Whether pods get tokens, and the way to their workspace's API server.
     pub(crate) has_api: bool,
+    /// Whether the object is on the host already.
+    pub(crate) has_copy: bool,
+    pub(crate) links: &'a Links,
     /// The keys of the pod labels that the copy also has as they are.
     pub(crate) kept_labels: &'a [&'a str],
 }
@@ -154,14 +159,40 @@ fn body(source: &DynamicObject, draft: &mut Draft<'_>) -> Result<Value, Withheld
     Ok(match draft.key.kind {
         Kind::ConfigMap => config::config_map(&source.data),
         Kind::Secret => config::secret(&source.data),
-        Kind::Claim => json!({"spec": claim::translate(spec(source)?, draft)?}),
-        Kind::Service => json!({"spec": service::translate(spec(source)?, draft)?}),
-        Kind::NetworkPolicy => json!({"spec": policy::translate(spec(source)?, draft)?}),
-        Kind::Pod => json!({"spec": pod::translate(source, spec(source)?, draft)?}),
+        Kind::Claim => json!({"spec": claim::translate(spec(source, draft)?, draft)?}),
+        Kind::Service => json!({"spec": service::translate(spec(source, draft)?, draft)?}),
+        Kind::NetworkPolicy => json!({"spec": policy::translate(spec(source, draft)?, draft)?}),
+        Kind::Pod => json!({"spec": pod::translate(source, spec(source, draft)?, draft)?}),
     })
 }
 
 /// Parsing drops any field newer than our API types, which nobody has judged to be safe.
-fn spec<T: DeserializeOwned>(source: &DynamicObject) -> Result<T, Withheld> {
-    T::deserialize(&source.data["spec"]).map_err(|error| Withheld::Refused(format!("cannot read the spec: {error}")))
+fn spec<T: DeserializeOwned + Serialize>(source: &DynamicObject, draft: &mut Draft<'_>) -> Result<T, Withheld> {
+    let own = &source.data["spec"];
+    let parsed = T::deserialize(own).map_err(|error| Withheld::Refused(format!("cannot read the spec: {error}")))?;
+    let mut dropped = BTreeSet::new();
+    collect_dropped(own, &json!(parsed), &mut dropped);
+    if !dropped.is_empty() {
+        let fields = Vec::from_iter(dropped).join(", ");
+        let note = format!("these are newer than the syncer, so the copy lacks them: {fields}");
+        draft.events.push(Event::warning("FieldsIgnored", note));
+    }
+    Ok(parsed)
+}
+
+fn collect_dropped<'a>(own: &'a Value, parsed: &Value, dropped: &mut BTreeSet<&'a str>) {
+    match own {
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(position, item)| collect_dropped(item, &parsed[position], dropped));
+        }
+        Value::Object(fields) => {
+            for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
+                match parsed.get(name) {
+                    Some(kept) => collect_dropped(value, kept, dropped),
+                    None => _ = dropped.insert(name),
+                }
+            }
+        }
+        _ => {}
+    }
 }

@@ -1,19 +1,17 @@
 //! Pods: what runs is the tenant's to say; where, and as whom, is the host's.
 
+use daemon::event::Event;
 use dns_gate::PodDns;
-use k8s_openapi::api::core::v1::{Container, EnvVar, PodSpec};
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Draft, Withheld, affinity, downward, selector, volume};
-use crate::names;
+use crate::{names, skim::shape::LONGEST_NAMESPACE_LABELS};
 
 /// These say what an image can run on, and single out no node.
 const PLATFORM_LABELS: &[&str] = &["kubernetes.io/arch", "kubernetes.io/os"];
-/// Where clients look for their API server. Otherwise the host's kubelet would fill in the host's.
-const API_VARIABLES: [(&str, &str); 2] =
-    [("KUBERNETES_SERVICE_HOST", "kubernetes.default.svc"), ("KUBERNETES_SERVICE_PORT", "443")];
 
 pub(super) fn translate(pod: &DynamicObject, own: PodSpec, draft: &mut Draft<'_>) -> Result<PodSpec, Withheld> {
     refuse_node_access(&own)?;
@@ -22,6 +20,11 @@ pub(super) fn translate(pod: &DynamicObject, own: PodSpec, draft: &mut Draft<'_>
     }
     // Without its namespace's labels, a pod would slip past the policies that select on them.
     let namespace = draft.context.namespaces.get(&draft.key.namespace).ok_or(Withheld::Undecided)?;
+    let Some(namespace) = namespace else {
+        let note = format!("this Pod waits until its namespace's labels take at most {LONGEST_NAMESPACE_LABELS} bytes");
+        draft.events.push(Event::warning("NotSynced", note));
+        return Err(Withheld::Undecided);
+    };
     draft.labels = selector::pod_labels(pod.labels(), namespace);
     let is_kept = |key: &str| draft.context.kept_labels.contains(&key) && !names::is_ours(key);
     draft.labels.extend(Vec::from_iter(pod.labels().clone().into_iter().filter(|(key, _)| is_kept(key))));
@@ -62,9 +65,7 @@ pub(super) fn translate(pod: &DynamicObject, own: PodSpec, draft: &mut Draft<'_>
     let mut images = Vec::new();
     for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
         redirect_environment(container, pod, draft);
-        if draft.context.has_api {
-            name_api_server(container.env.get_or_insert_default());
-        }
+        draft.events.extend(draft.context.links.give(container));
         container.resources.iter_mut().for_each(|resources| resources.claims = None);
         images.push(container.image.clone());
     }
@@ -74,17 +75,6 @@ pub(super) fn translate(pod: &DynamicObject, own: PodSpec, draft: &mut Draft<'_>
         (names::AFFINITY.into(), names::hash(&json!(spec.affinity).to_string())),
     ]);
     Ok(spec)
-}
-
-/// They come first, so that the container's own variables can refer to them.
-fn name_api_server(variables: &mut Vec<EnvVar>) {
-    let unset = API_VARIABLES.into_iter().filter(|(name, _)| variables.iter().all(|variable| variable.name != *name));
-    let added = Vec::from_iter(unset.map(|(name, value)| EnvVar {
-        name: name.into(),
-        value: Some(value.into()),
-        value_from: None,
-    }));
-    variables.splice(0..0, added);
 }
 
 /// Gives a translated pod the settings that came with the open gate.

@@ -70,7 +70,7 @@ fn to_nameserver(rules: &[NetworkPolicyEgressRule], draft: &Draft<'_>) -> Option
 
 /// Whether the peer would pick CoreDNS on a cluster of the tenant's own, or asks for it by its label.
 fn is_cluster_dns(peer: &NetworkPolicyPeer, draft: &Draft<'_>) -> bool {
-    let mut kube_system = draft.context.namespaces.get("kube-system").cloned().unwrap_or_default();
+    let mut kube_system = draft.context.namespaces.get("kube-system").cloned().flatten().unwrap_or_default();
     kube_system.insert(NAMESPACE_NAME.into(), "kube-system".into());
     let pods = peer.pod_selector.clone().unwrap_or_default();
     let by_namespace = peer.namespace_selector.as_ref().is_some_and(|own| selects(own, &kube_system));

@@ -19,6 +19,8 @@ fn copy_in(namespaces: &Namespaces, namespace: &str, kind: Kind, source: Value) 
         namespaces,
         isolated: Some(false),
         has_api: true,
+        has_copy: false,
+        links: &Links::default(),
         kept_labels: &["kept", labels::NAME],
     };
     let Translation { wanted, events, .. } = translate(&key, &serde_json::from_value(source).unwrap(), &context);
@@ -26,7 +28,7 @@ fn copy_in(namespaces: &Namespaces, namespace: &str, kind: Kind, source: Value) 
 }
 
 fn copy(kind: Kind, spec: Value) -> (Value, String) {
-    copy_in(&[("a".into(), Labels::new())].into(), "a", kind, json!({"metadata": {}, "spec": spec}))
+    copy_in(&[("a".into(), Some(Labels::new()))].into(), "a", kind, json!({"metadata": {}, "spec": spec}))
 }
 
 #[test]
@@ -34,10 +36,33 @@ fn a_file_of_all_labels_has_the_tenants_own() {
     let item = json!({"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}});
     let spec = json!({"containers": [], "volumes": [{"name": "v", "downwardAPI": {"items": [item]}}]});
     let pod = json!({"metadata": {"labels": {"b": "2", "a": "1"}}, "spec": spec});
-    let (copy, _) = copy_in(&[("a".into(), Labels::new())].into(), "a", Kind::Pod, pod);
+    let (copy, _) = copy_in(&[("a".into(), Some(Labels::new()))].into(), "a", Kind::Pod, pod);
     assert_eq!(copy["metadata"]["annotations"][names::SOURCE_LABELS], "a=\"1\"\nb=\"2\"");
     let path = &copy["spec"]["volumes"][0]["downwardAPI"]["items"][0]["fieldRef"]["fieldPath"];
     assert_eq!(*path, format!("metadata.annotations['{}']", names::SOURCE_LABELS));
+}
+
+#[test]
+fn a_file_of_all_annotations_has_the_tenants_own_quoted_as_a_kubelet_does() {
+    let item = json!({"path": "annotations", "fieldRef": {"fieldPath": "metadata.annotations"}});
+    let spec = json!({"containers": [], "volumes": [{"name": "v", "downwardAPI": {"items": [item]}}]});
+    let pod = json!({"metadata": {"annotations": {"b": "é'\"\\\n\u{1}", "a": "1"}}, "spec": spec});
+    let (copy, _) = copy_in(&[("a".into(), Some(Labels::new()))].into(), "a", Kind::Pod, pod);
+    let file = [r#"a="1""#, r#"b="é'\"\\\n\x01""#].join("\n");
+    assert_eq!(copy["metadata"]["annotations"][names::SOURCE_ANNOTATIONS], file);
+    assert!(copy["spec"]["volumes"].to_string().contains(names::SOURCE_ANNOTATIONS));
+}
+
+#[test]
+fn a_field_that_is_newer_than_the_syncer_is_dropped_and_named() {
+    let (copy, events) = copy(Kind::Pod, json!({"containers": [{"name": "c", "newer": 1, "unset": null}]}));
+    assert!(!copy.to_string().contains("newer") && events.contains("lacks them: newer\""), "{events}");
+}
+
+#[test]
+fn a_pod_waits_while_its_namespace_has_too_many_labels_to_be_read() {
+    let (copy, events) = copy_in(&[("a".into(), None)].into(), "a", Kind::Pod, json!({"metadata": {}, "spec": {}}));
+    assert!(copy.is_null() && events.contains("its namespace's labels"), "{events}");
 }
 
 #[test]
@@ -130,7 +155,7 @@ fn a_rule_that_would_reach_cluster_dns_reaches_the_nameserver() {
 fn the_host_sees_only_the_label_keys_that_the_operator_keeps_and_no_annotation() {
     let marks = json!({"sidecar.istio.io/inject": "true", "app": "web", "kept": "1", labels::NAME: "forged"});
     let pod = json!({"metadata": {"labels": marks, "annotations": marks}, "spec": {}});
-    let (copy, _) = copy_in(&[("a".into(), Labels::new())].into(), "a", Kind::Pod, pod);
+    let (copy, _) = copy_in(&[("a".into(), Some(Labels::new()))].into(), "a", Kind::Pod, pod);
     let keys = ["labels", "annotations"].into_iter().flat_map(|map| copy["metadata"][map].as_object().unwrap().keys());
     assert_eq!(Vec::from_iter(keys.filter(|key| !names::is_ours(key) || *key == labels::NAME)), ["kept"]);
 }
@@ -142,7 +167,7 @@ fn label_keys_become_part_of_the_selector() {
         "metadata": {"labels": {"same": "1", "other": "1"}},
         "spec": {"affinity": {"podAffinity": {REQUIRED: [term]}}},
     });
-    let (copy, _) = copy_in(&[("a".into(), Labels::new())].into(), "a", Kind::Pod, pod);
+    let (copy, _) = copy_in(&[("a".into(), Some(Labels::new()))].into(), "a", Kind::Pod, pod);
     let selector = &copy["spec"]["affinity"]["podAffinity"][REQUIRED][0]["labelSelector"];
     let picked = |same, other| {
         let [same_key, other_key] = ["same", "other"].map(names::pod_label);
@@ -211,6 +236,7 @@ proptest! {
         matching in option::of(selectors()),
         named in sample::subsequence(&NAMESPACES[..], 0..3),
     ) {
+        let namespace_labels = namespace_labels.into_iter().map(Some);
         let namespaces: Namespaces = NAMESPACES.map(String::from).into_iter().zip(namespace_labels).collect();
         let spec_of = |kind, spec| {
             copy_in(&namespaces, "a", kind, json!({"metadata": {}, "spec": spec})).0["spec"].take()

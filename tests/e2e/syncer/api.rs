@@ -42,3 +42,29 @@ fn a_pod_is_its_own_service_account_with_a_token_that_is_renewed_and_worthless_o
     tenant.workspace.within(&own).ok("delete pod caller");
     until(|| tenant.copies("secrets", &own), Vec::is_empty);
 }
+
+#[test]
+fn a_pods_variables_lead_to_its_own_api_server_and_services_and_its_annotations_file_is_its_own() {
+    let (installation, _use) = Installation::shared();
+    let tenant = &installation.a;
+    let own = tenant.create_namespace("links", json!({}));
+    let mut linked = pod(&own, "linked", "echo $(WEB_SERVICE_HOST) $0 $P >/tmp/said; exec sleep 9999");
+    linked["metadata"]["annotations"] = json!({"note": "a \"b\""});
+    let file = json!({"path": "annotations", "fieldRef": {"fieldPath": "metadata.annotations"}});
+    linked["spec"]["volumes"] = json!([{"name": "about", "downwardAPI": {"items": [file]}}]);
+    linked["spec"]["initContainers"] = pod_spec("test $(WEB_SERVICE_PORT_HTTP) = 80")["containers"].take();
+    linked["spec"]["initContainers"][0]["name"] = json!("first");
+    let container = &mut linked["spec"]["containers"][0];
+    container["args"] = json!(["$(WEB_PORT_80_TCP_PROTO)"]);
+    container["env"] = json!([{"name": "P", "value": "$(WEB_SERVICE_PORT)"}]);
+    container["volumeMounts"] = json!([{"name": "about", "mountPath": "/about"}]);
+    tenant.workspace.apply(json!([service(&own, "web"), linked]));
+
+    let client = tenant.await_running(&own, "linked");
+    becomes(format!("web.{own}.svc tcp 80\n"), || client.exec("cat /tmp/said").out);
+    assert_eq!(client.exec("cat /about/annotations").ok(), r#"note="a \"b\"""#);
+    let variables = client.exec("env | grep ^KUBERNETES_").ok();
+    assert!(variables.lines().count() == 8 && !variables.contains(&address_of("default", "kubernetes")), "{variables}");
+    let api_server = address_of(&installation.release.home, &format!("spec-syncer-{}", tenant.host_namespace));
+    becomes(api_server, || client.resolve("$KUBERNETES_PORT_443_TCP_ADDR"));
+}

@@ -5,8 +5,26 @@ use workspace_dns_tests::*;
 use super::{
     app::{self, App},
     installation::Installation,
-    tenant::{RIGHTS, source},
+    tenant::{RIGHTS, Tenant, source},
 };
+
+fn evict(tenant: &Tenant, copy: &Value) {
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(copy)}});
+    let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", tenant.host_namespace, name_of(copy));
+    host().feed(&format!("create --raw {path} -f -"), &eviction.to_string()).ok();
+}
+
+/// Starts a Job that bears a disruption and no other failure, and returns its Pod's copy.
+fn start_tolerant_job(tenant: &Tenant, namespace: &str, name: &str) -> Value {
+    let rule = json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]});
+    let template = json!({"spec": pod(namespace, name, "sleep 9999")["spec"]});
+    let spec = json!({"backoffLimit": 0, "podFailurePolicy": {"rules": [rule]}, "template": template});
+    tenant.workspace.apply(object("Job", namespace, name, json!({"spec": spec})));
+    let find = || tenant.copies("pods", namespace).into_iter().find(|copy| source(copy, "name").starts_with(name));
+    let copy = until(find, Option::is_some).unwrap();
+    tenant.await_running(namespace, &source(&copy, "name"));
+    copy
+}
 
 #[test]
 fn updates_reach_the_host_and_its_own_edits_are_undone() {
@@ -38,9 +56,7 @@ fn a_pod_follows_a_new_image_and_is_replaced_when_the_host_evicts_it() {
     workspace.ok(&format!("set image pod/{} main=localhost/client:2", source(&evicted, "name")));
     let image = || tenant.host.get(&format!("pod {}", name_of(&evicted)))["spec"]["containers"][0]["image"].take();
     becomes("localhost/client:2", image);
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(&evicted)}});
-    let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", tenant.host_namespace, name_of(&evicted));
-    host().feed(&format!("create --raw {path} -f -"), &eviction.to_string()).ok();
+    evict(tenant, &evicted);
     becomes(Value::Null, || tenant.pod(&shop, &source(&evicted, "name")));
     tenant.await_event(&shop, "HostEvicted", "evicted");
     workspace.ok("rollout status deployment/web --timeout=150s");
@@ -72,6 +88,8 @@ fn an_outage_deletes_nothing_and_is_caught_up() {
     let settings = |name: &str| object("ConfigMap", &shop, name, json!({"data": {"from": "workspace"}}));
     tenant.workspace.apply(settings("taken"));
     let taken = name_of(&tenant.await_copy("configmaps", &shop, "taken"));
+    let jobs = tenant.create_namespace("jobs", json!({}));
+    let [evicted, deleted] = ["evicted", "deleted"].map(|name| start_tolerant_job(tenant, &jobs, name));
     kubectl.ok(&format!("scale {deployment} --replicas=0"));
     until(syncers, Vec::is_empty);
 
@@ -82,6 +100,9 @@ fn an_outage_deletes_nothing_and_is_caught_up() {
         object("ConfigMap", &tenant.host_namespace, &taken, json!({"data": {"from": "host"}})),
         object("ConfigMap", &tenant.host_namespace, "labelled", labelled),
     ]));
+    evict(tenant, &evicted);
+    tenant.host.ok(&format!("delete pod {}", name_of(&deleted)));
+    until(|| tenant.copies("pods", &jobs), Vec::is_empty);
     let lost = app::web_pod(tenant, &shop);
     tenant.host.ok(&format!("delete pod {} --force", name_of(&lost)));
     tenant.workspace.within(&shop).ok("delete service db");
@@ -92,7 +113,7 @@ fn an_outage_deletes_nothing_and_is_caught_up() {
     let before = copies();
     tenant.workspace.ok("delete clusterrolebinding spec-syncer");
     kubectl.ok(&format!("scale {deployment} --replicas=1"));
-    until(|| kubectl.run(&format!("logs {deployment}")).out, |log| log.contains("Syncing: list pods in the workspace"));
+    until(|| kubectl.run(&format!("logs {deployment}")).out, |log| log.contains("list pods in the workspace"));
     assert_eq!(copies(), before);
     assert_eq!(condition(&syncers()[0], "Ready")["status"], "False");
 
@@ -101,6 +122,8 @@ fn an_outage_deletes_nothing_and_is_caught_up() {
     becomes("MQ==", || tenant.copy("secrets", &data, "login")["data"]["new"].take());
     becomes(Value::Null, || tenant.copy("services", &shop, "db"));
     becomes(Value::Null, || tenant.pod(&shop, &source(&lost, "name")));
+    becomes(2, || tenant.copies("pods", &jobs).len());
+    assert_eq!(tenant.workspace.within(&jobs).ok("get jobs -o jsonpath={..status.failed}{..status.conditions}"), "");
     tenant.await_event(&shop, "HostRefused", "already exists");
     assert_eq!(tenant.host.get(&format!("configmap {taken}"))["data"]["from"], "host");
     tenant.host.ok("get configmap labelled");

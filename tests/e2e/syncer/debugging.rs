@@ -79,6 +79,7 @@ fn only_a_caller_whom_the_workspace_authorises_gets_anything_and_only_of_its_own
     let token = |tenant: &Tenant, namespace| tenant.workspace.within(namespace).ok("create token default");
     let (our_token, their_token) = (token(tenant, &own), token(other, &theirs));
     let address = tenant.workspace.ok("get node spec-syncer -o jsonpath={.status.addresses[0].address}");
+    assert_eq!(address, address_of(&installation.release.home, &format!("kubelet-{}", tenant.host_namespace)));
     let call = |token: &str, path: &str| {
         let server = format!("--kubeconfig=/dev/null --insecure-skip-tls-verify --server=https://{address}:10250");
         host().with(&server).run(&format!("--token={token} get --raw {path}"))

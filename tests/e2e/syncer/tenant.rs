@@ -1,9 +1,14 @@
 //! A workspace API server, and the host namespace that it is synced into.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use workspace_dns_tests::*;
 
 pub(super) const RIGHTS: &str = "spec-syncer/workspace-rbac.yaml";
 pub(super) const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+pub(super) const NO_FINALIZERS: &str = r#"--type=merge -p {"metadata":{"finalizers":null}}"#;
+
+static THIRD_WORKSPACE: Mutex<()> = Mutex::new(());
 
 pub(super) struct Tenant {
     pub(super) name: &'static str,
@@ -11,10 +16,29 @@ pub(super) struct Tenant {
     pub(super) workspace: Kubectl,
     pub(super) host_namespace: String,
     pub(super) host: Kubectl,
-    namespaces: std::sync::Mutex<Vec<String>>,
+    namespaces: Mutex<Vec<String>>,
+}
+
+/// A tenant that has the third workspace to itself.
+pub(super) struct Alone {
+    tenant: Tenant,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl std::ops::Deref for Alone {
+    type Target = Tenant;
+
+    fn deref(&self) -> &Tenant {
+        &self.tenant
+    }
 }
 
 impl Tenant {
+    pub(super) fn alone(release: &Release, rights: &str) -> Alone {
+        let turn = THIRD_WORKSPACE.lock().unwrap_or_else(PoisonError::into_inner);
+        Alone { tenant: Self::new(release, 3, "a", rights), _turn: turn }
+    }
+
     /// The syncer gets no more than the documented rights in the workspace.
     pub(super) fn new(release: &Release, number: u8, name: &'static str, rights: &str) -> Self {
         let kubeconfig = workspace_kubeconfig(number);
@@ -94,16 +118,17 @@ impl Tenant {
     }
 }
 
-/// The workspace outlives the test, and soon no syncer will be there to release its pods.
+/// The workspace outlives the test, and soon no syncer will be there to release its pods and claims.
 impl Drop for Tenant {
     fn drop(&mut self) {
         let namespaces = self.namespaces.lock().unwrap();
         self.workspace.run("delete clusterrolebinding spec-syncer");
         self.workspace.run(&format!("delete namespaces --wait=false {}", namespaces.join(" ")));
-        let mut pods = self.workspace.items("pods -A");
-        pods.retain(|pod| namespaces.contains(&namespace_of(pod)));
-        let pods = json!({"apiVersion": "v1", "kind": "List", "items": pods});
-        self.workspace.feed(r#"patch -f - --type=merge -p {"metadata":{"finalizers":null}}"#, &pods.to_string());
+        self.workspace.run(&format!("patch node spec-syncer {NO_FINALIZERS}"));
+        let mut held = self.workspace.items("pods,pvc -A");
+        held.retain(|object| namespaces.contains(&namespace_of(object)));
+        let held = json!({"apiVersion": "v1", "kind": "List", "items": held});
+        self.workspace.feed(&format!("patch -f - {NO_FINALIZERS}"), &held.to_string());
     }
 }
 

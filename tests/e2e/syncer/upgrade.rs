@@ -1,4 +1,4 @@
-//! From the last release's syncer to this one: first under the old rights, and then under the new.
+//! From the last release's syncer to this one: it waits while a right is missing, and then takes over.
 
 use workspace_dns_tests::*;
 
@@ -10,7 +10,7 @@ use super::{
 #[test]
 fn running_pods_keep_running_and_reaching_each_other_and_missing_rights_are_named_once() {
     let (mut release, last) = (Release::prepare("old-syncer"), setting("LAST_RELEASE"));
-    let tenant = Tenant::new(&release, 3, "a", &format!("{last}/{RIGHTS}"));
+    let tenant = Tenant::alone(&release, &format!("{last}/{RIGHTS}"));
     tenant.workspace.ok("delete node spec-syncer --ignore-not-found");
     let new = [(&mut release.chart, format!("{last}/manifests/chart")), (&mut release.tag, "last-release".into())]
         .map(|(field, old)| std::mem::replace(field, old));
@@ -32,21 +32,30 @@ fn running_pods_keep_running_and_reaching_each_other_and_missing_rights_are_name
         Vec::from_iter(old.map(|copy| (copy["metadata"]["uid"].clone(), copy["status"]["containerStatuses"].clone())))
     };
     let before = copies();
+    let claim = tenant.copy("pvc", &data, "store-db-0")["metadata"]["uid"].take();
 
+    tenant.workspace.run("-n kube-node-lease delete rolebinding spec-syncer --ignore-not-found").ok();
     [release.chart, release.tag] = new;
     release.upgrade(json!({}));
+    let lack = "create leases.coordination.k8s.io in the workspace";
+    let log = |pod: &Value| release.kubectl().run(&format!("logs {}", name_of(pod))).out;
+    let is_new = |pod: &Value| pod["spec"]["containers"][0]["image"] == image("");
+    let waiting = || tenant.syncers(&release).into_iter().find(|pod| is_new(pod) && log(pod).contains(lack));
+    let waiting = until(waiting, Option::is_some).unwrap();
+    assert_eq!(condition(&waiting, "Ready")["status"], "False");
+    assert_eq!(copies(), before);
+
+    tenant.workspace.ok(&format!("apply -f {RIGHTS}"));
     release.kubectl().ok(&format!("rollout status deployment/spec-syncer-{} --timeout=150s", tenant.host_namespace));
     let mut later = pod(&shop, "new", "");
     later["metadata"]["labels"] = json!({"role": "caller"});
     tenant.workspace.apply(later);
     let later = tenant.await_running(&shop, "new");
     becomes("a\n", || later.exec("timeout 2 wget -qO- web").out);
-    assert!(tenant.workspace.items("nodes").is_empty());
-
-    tenant.workspace.ok(&format!("apply -f {RIGHTS}"));
     becomes(said.as_str(), || tenant.workspace.within(&shop).run("logs caller").out.trim().to_owned());
+    let finalizers = || tenant.workspace.within(&data).ok("get pvc store-db-0 -o jsonpath={.metadata.finalizers}");
+    until(finalizers, |finalizers| finalizers.contains("workspacedns.dev/host-copy"));
+    assert_eq!(tenant.copy("pvc", &data, "store-db-0")["metadata"]["uid"], claim);
     assert_eq!(copies(), before);
-    let leader = tenant.host.ok("get lease spec-syncer -o jsonpath={.spec.holderIdentity}");
-    let log = release.kubectl().ok(&format!("logs {leader}"));
-    assert_eq!(log.matches("Node: create nodes in the workspace").count(), 1, "{log}");
+    assert_eq!(log(&waiting).matches(lack).count(), 1);
 }
