@@ -279,6 +279,23 @@ spec:
     subresources:
       status: {}
 ---
+# GKE admits pods of this priority class outside kube-system only under a quota that names it.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: "workspace-dns-critical-pods"
+  namespace: "workspace-dns"
+  # The nameservers outlive an uninstall, and their pods must still be replaced.
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -454,6 +471,8 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      nodeSelector: {"kubernetes.io/os":"linux"}
+      priorityClassName: "system-cluster-critical"
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname

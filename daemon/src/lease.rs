@@ -68,6 +68,8 @@ pub struct Candidate {
     api: Api<Lease>,
     name: String,
     identity: String,
+    /// When this process last tried to take the lease. Two processes may have one name, but not one microsecond too.
+    acquired: Option<MicroTime>,
     deadline: watch::Sender<Option<Instant>>,
     /// The Lease as last read, and since when it has been so.
     seen: Option<(LeaseSpec, Instant)>,
@@ -80,6 +82,7 @@ impl Candidate {
             api: Api::namespaced(client, namespace),
             name: name.into(),
             identity: identity.into(),
+            acquired: None,
             deadline: watch::Sender::new(None),
             seen: None,
         }
@@ -124,13 +127,21 @@ impl Candidate {
         };
         let spec = lease.spec.unwrap_or_default();
         let since = self.seen.take().filter(|(seen, _)| *seen == spec).map_or_else(Instant::now, |(_, since)| since);
-        let claim = claim(&spec, since.elapsed(), &self.identity, Timestamp::now());
+        let now = Timestamp::from_microsecond(Timestamp::now().as_microsecond())?;
+        let claim = claim(&spec, self.holds(&spec), since.elapsed(), &self.identity, now);
         self.seen = Some((spec, since));
         let Some(claim) = claim else { return Ok(false) };
+        // This comes before the write, whose reply may be lost.
+        self.acquired.clone_from(&claim.acquire_time);
         match self.write(&lease.metadata, json!(claim)).await {
             Err(kube::Error::Api(status)) if status.is_conflict() => Ok(false),
             written => Ok(written.map(|()| true)?),
         }
+    }
+
+    fn holds(&self, lease: &LeaseSpec) -> bool {
+        let has_our_name = lease.holder_identity.as_ref() == Some(&self.identity);
+        has_our_name && self.acquired.is_some() && lease.acquire_time == self.acquired
     }
 
     async fn write(&self, read: &ObjectMeta, spec: serde_json::Value) -> kube::Result<()> {
@@ -143,7 +154,7 @@ impl Candidate {
         self.deadline.send_replace(None);
         let free = async {
             let lease = self.api.get(&self.name).await?;
-            if lease.spec.and_then(|spec| spec.holder_identity).as_ref() != Some(&self.identity) {
+            if !lease.spec.is_some_and(|spec| self.holds(&spec)) {
                 return Ok(());
             }
             let empty =
@@ -155,7 +166,13 @@ impl Candidate {
 }
 
 /// What to write to take or renew a lease that has been `unchanged_for` a time. `None` while it is another's.
-fn claim(lease: &LeaseSpec, unchanged_for: Duration, identity: &str, now: Timestamp) -> Option<LeaseSpec> {
+fn claim(
+    lease: &LeaseSpec,
+    is_ours: bool,
+    unchanged_for: Duration,
+    identity: &str,
+    now: Timestamp,
+) -> Option<LeaseSpec> {
     let renewed = LeaseSpec {
         renew_time: Some(MicroTime(now)),
         lease_duration_seconds: Some(DURATION_SECONDS.into()),
@@ -163,7 +180,7 @@ fn claim(lease: &LeaseSpec, unchanged_for: Duration, identity: &str, now: Timest
     };
     let duration = lease.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
     match lease.holder_identity.as_deref().unwrap_or_default() {
-        holder if holder == identity => Some(renewed),
+        _ if is_ours => Some(renewed),
         holder if !holder.is_empty() && unchanged_for.as_secs() < duration.unwrap_or(DURATION_SECONDS.into()) => None,
         _ => Some(LeaseSpec {
             holder_identity: Some(identity.into()),
@@ -181,14 +198,19 @@ mod tests {
     #[test]
     fn anothers_lease_is_taken_only_after_it_was_seen_unchanged_for_its_duration_whatever_its_times_say() {
         let long_ago = "2001-01-01T00:00:00.000000Z";
-        for (holder, seconds, transitions) in
-            [("me", 0, Some(3)), ("", 0, Some(4)), ("other", 0, None), ("other", 14, None), ("other", 15, Some(4))]
-        {
+        for (holder, is_ours, seconds, transitions) in [
+            ("me", true, 0, Some(3)),
+            ("me", false, 0, None),
+            ("", false, 0, Some(4)),
+            ("other", false, 0, None),
+            ("other", false, 14, None),
+            ("other", false, 15, Some(4)),
+        ] {
             let lease = json!({
                 "holderIdentity": holder, "renewTime": long_ago, "leaseDurationSeconds": 15, "leaseTransitions": 3,
             });
             let lease = serde_json::from_value(lease).unwrap();
-            let claim = claim(&lease, Duration::from_secs(seconds), "me", Timestamp::now());
+            let claim = claim(&lease, is_ours, Duration::from_secs(seconds), "me", Timestamp::now());
             assert!(claim.iter().all(|claim| claim.holder_identity.as_deref() == Some("me")));
             assert_eq!(claim.and_then(|claim| claim.lease_transitions), transitions, "{holder} after {seconds} s");
         }

@@ -39,7 +39,7 @@ pub struct Status {
     pub upstreams: BTreeMap<String, bool>,
     /// How long ago the API server last answered. `None` for a mapping from a file.
     pub api_silence_seconds: Option<u64>,
-    /// The settings in force, in the form of the ConfigMap's annotation. `None` from a server that has only its flags.
+    /// The settings in force, in the form of the ConfigMap's annotation. `None` for a pool as a whole.
     pub settings: Option<String>,
     /// In a pool: the workspace's ID.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -98,7 +98,7 @@ pub struct NameCounts {
 }
 
 impl Lookups {
-    /// Like [`Status::fetch`]. `None` if the nameserver is too old to count names, or does not serve the workspace.
+    /// Like [`Status::fetch`]. `None` if the nameserver does not serve the workspace.
     pub async fn fetch(
         stream: impl AsyncRead + AsyncWrite + Unpin,
         workspace: Option<&str>,

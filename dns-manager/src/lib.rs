@@ -1,4 +1,4 @@
-//! The `dns-manager` program. As a library it re-exports [`dns_gate`], which a syncer should depend on instead.
+//! The `dns-manager` program. A syncer depends on [`dns_gate`] instead.
 //!
 //! Imports point one way: `cli`, then `diagnose`, `fleet` and `admission`, then `replica`, then `index` and `plan`,
 //! then `model`.
@@ -14,8 +14,4 @@ mod model;
 mod plan;
 mod replica;
 
-#[doc(hidden)]
 pub use cli::main;
-pub use dns_gate::{
-    Clients, Gate, PodDns, Shut, Unmapped, WorkspaceDNS, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId, labels,
-};

@@ -54,23 +54,25 @@ defaults:
 
 # A change here rolls through the fleet.
 nameserver:
-  # Default: the same image as the manager's. With another, a change of a workspace's settings replaces its pods.
+  # Default: the same image as the manager's.
   image: ""
   # What its pods listen on. 53 works too.
   port: 5353
   # As IP or IP:PORT. Default: the DNS that the kubelet gives each pod.
   upstreams: []
-  # How long a pod that is asked to stop waits for another to be ready.
+  # How long a pod that is asked to stop waits for another to be ready, and then for the EndpointSlices to drop it.
   handoverSeconds: 120
-  # How long it answers after that, while kube-proxy turns traffic away.
+  # How long it answers after that, while kube-proxy turns traffic away. Keep it above kube-proxy's minSyncPeriod.
   lameDuckSeconds: 15
   resources:
     requests: {cpu: 5m, memory: 16Mi}
     limits: {cpu: "1", memory: 64Mi}
+  # kubernetes.io/os: linux is always added.
   nodeSelector: {}
   tolerations: []
+  # Default: system-cluster-critical, as for CoreDNS.
   priorityClassName: ""
-  # More dns-server flags, such as --log-format=json.
+  # More dns-server flags, such as --log-format=json. One that gives a setting counts as one of `defaults`.
   extraArgs: []
 
 # For workspaces in the mode Pooled. The pods take all other settings from `nameserver`.
@@ -87,8 +89,10 @@ manager:
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {cpu: "1", memory: 512Mi}
+  # kubernetes.io/os: linux is always added.
   nodeSelector: {}
   tolerations: []
+  # Default: system-cluster-critical, as for CoreDNS.
   priorityClassName: ""
   # More `dns-manager run` flags, such as --log-format=json.
   extraArgs: []
@@ -120,7 +124,7 @@ network:
   hostDNSAddresses: []
   # As IP:PORT.
   apiServerAddresses: []
-  # Allow the API server's ports at any address. Cilium needs this by default.
+  # Allow the API server's ports at any address. Isolated pods need this under Cilium.
   apiServerByPort: false
 
 monitoring:

@@ -46,16 +46,15 @@ async fn pending(client: &Client, sync_target: &str) -> anyhow::Result<Option<St
     };
     let has_rolled_out = |deployment| {
         let Owned { live, progress, .. } = Owned::new(Kind::Deployment, deployment, None, false);
-        let newest = if live.label(labels::POOL).is_some() { pool_revision.as_ref() } else { Some(&revision) };
-        let is_current =
-            live.annotation(labels::REVISION) == newest.map(String::as_str) && live.label(labels::UPGRADING).is_none();
+        let newest = if live.label(labels::POOL).is_some() { &pool_revision } else { &revision };
+        let is_current = live.annotation(labels::REVISION) == Some(newest) && live.label(labels::UPGRADING).is_none();
         Some(is_current && progress.settled() && progress.available)
     };
     let nameservers = ListParams::default().labels(&format!("{}={}", labels::MANAGED_BY.0, labels::MANAGED_BY.1));
     let all = list::filter_map(&Kind::Deployment.api(client, sync_target), nameservers.clone(), has_rolled_out).await?;
     let done = all.iter().filter(|has| **has).count();
     let if_unseen = |configmap: DynamicObject| {
-        let has_seen = defaults.is_none() || configmap.annotations().get(labels::DEFAULTS) == defaults.as_ref();
+        let has_seen = configmap.annotations().get(labels::DEFAULTS) == Some(&defaults);
         configmap.labels().get(labels::WORKSPACE).filter(|_| !has_seen).cloned()
     };
     let unseen = list::filter_map(&Kind::ConfigMap.api(client, sync_target), nameservers, if_unseen).await?;
@@ -81,8 +80,8 @@ async fn pending(client: &Client, sync_target: &str) -> anyhow::Result<Option<St
 
 struct Newest {
     revision: String,
-    pool_revision: Option<String>,
-    defaults: Option<String>,
+    pool_revision: String,
+    defaults: String,
 }
 
 /// What the managers give nameservers, once only new managers run.
@@ -99,8 +98,8 @@ async fn newest(client: &Client, sync_target: &str) -> anyhow::Result<Option<New
         let annotation = |key| pod.annotations().get(key).cloned();
         Some(Newest {
             revision: annotation(labels::REVISION)?,
-            pool_revision: annotation(labels::POOL_REVISION),
-            defaults: annotation(labels::DEFAULTS),
+            pool_revision: annotation(labels::POOL_REVISION)?,
+            defaults: annotation(labels::DEFAULTS)?,
         })
     }))
 }

@@ -43,7 +43,12 @@ impl Manager {
 
     pub(super) fn flags(&self) -> Result<Flags, Finding> {
         let args = self.spec.containers.first().and_then(|container| container.args.as_deref());
-        Flags::try_parse_from(args.unwrap_or_default()).map_err(|error| {
+        let read = || {
+            let mut flags = Flags::try_parse_from(args.unwrap_or_default())?;
+            flags.nameserver.complete("")?;
+            anyhow::Ok(flags)
+        };
+        read().map_err(|error| {
             let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
             Finding::warning(
                 Reason::NotChecked,

@@ -30,7 +30,7 @@ use crate::model::{
     object::{Kind, Live},
     pod,
     problem::Reason,
-    server::{ServerSettings, parse_live},
+    server::{ServerArguments, parse_live},
 };
 
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -63,18 +63,16 @@ impl Nameserver {
         let app = deployment.name_any();
         let name = service.map_or_else(|| app.clone(), |service| service.name().to_owned());
         let configmap = cluster.within::<ConfigMap>(&cluster.sync_target).get_opt(&name).await?.unwrap_or_default();
-        let mut server = ServerSettings::of_pod(deployment.spec.and_then(|spec| spec.template.spec).as_ref());
-        if let Some(live) = parse_live(configmap.annotations().get(Settings::ANNOTATION).map(String::as_str)) {
-            server = server.with_live(&live);
-        }
-        let settings = server.live();
+        let server = ServerArguments::of_pod(deployment.spec.and_then(|spec| spec.template.spec).as_ref());
+        let settings = parse_live(configmap.annotations().get(Settings::ANNOTATION).map(String::as_str));
+        let settings = settings.unwrap_or_default();
         let annotation = Accepted::recorded(&configmap.metadata);
         let own_namespaces = configmap.annotations().get(Mapping::OWN_NAMESPACES).cloned().unwrap_or_default();
         let view = View {
             mapping: Mapping::parse(configmap.data.unwrap_or_default()).0.with_own_namespaces(&own_namespaces),
-            zone: server.zone,
+            zone: settings.zone.clone(),
             host_zone: server.host_zone,
-            unmapped: server.unmapped,
+            unmapped: settings.unmapped,
         };
         let is_running =
             |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
@@ -165,7 +163,7 @@ impl Nameserver {
         let fetch = async |pod: &str| {
             let lookups =
                 timeout(PATIENCE, async { Lookups::fetch(self.connect(pod, HTTP_PORT).await?, workspace).await });
-            lookups.await??.context("it does not serve the workspace, or its image is too old to count names")
+            lookups.await??.context("it does not serve the workspace")
         };
         futures::future::join_all(self.running.iter().map(async |pod| (pod.name_any(), fetch(&pod.name_any()).await)))
             .await
@@ -175,7 +173,7 @@ impl Nameserver {
     pub(super) async fn ask(&self, name: &WorkspaceName, kind: RecordType) -> anyhow::Result<Option<Message>> {
         let Some(pod) = self.running.first() else { return Ok(None) };
         let port =
-            self.pooled.as_ref().map_or_else(|| ServerSettings::of_pod(pod.spec.as_ref()).port, |(_, port)| *port);
+            self.pooled.as_ref().map_or_else(|| ServerArguments::of_pod(pod.spec.as_ref()).port, |(_, port)| *port);
         let query = Message::query().add_query(Query::query((**name).clone(), kind)).to_vec()?;
         let exchange = async {
             let mut stream = self.connect(&pod.name_any(), port).await?;

@@ -36,7 +36,7 @@ pub(crate) enum Event {
     Pod(Change<Pod>),
     NameserverSlice(Change<EndpointSlice>),
     HostSlice(Change<EndpointSlice>),
-    NodeCache(Change<DaemonSet>),
+    NodeAgent(Change<DaemonSet>),
     Node(Change<Node>),
     ServiceRange(Change<ServiceCIDR>),
     IsolationOwner(Change<PartialObjectMeta<ClusterRole>>),
@@ -119,8 +119,8 @@ impl Index {
                 let changed = self.host_slices.apply(change, SliceRow::new);
                 work.bulk = self.resurvey(!changed.is_empty());
             }
-            Event::NodeCache(change) => {
-                let changed = self.node_caches.apply(change, |daemon_set| Some(daemon_set.into()));
+            Event::NodeAgent(change) => {
+                let changed = self.node_agents.apply(change, |daemon_set| Some(daemon_set.into()));
                 work.bulk = self.resurvey(!changed.is_empty());
             }
             Event::Node(change) => {

@@ -9,7 +9,7 @@ use crate::model::{
     pod::PodRow,
     pod_dns::DnsChoice,
     pool::Pool,
-    rows::{GatedRow, NamespaceRow, NodeCacheRow, NodeRow, ServiceRangeRow, ServiceRow, SliceRow},
+    rows::{GatedRow, NamespaceRow, NodeAgentRow, NodeRow, ServiceRangeRow, ServiceRow, SliceRow},
 };
 
 /// The group of the pods that have ever crashed. No label's value has a slash.
@@ -84,7 +84,7 @@ impl Row for Owned {
 }
 
 impl Row for NodeRow {}
-impl Row for NodeCacheRow {}
+impl Row for NodeAgentRow {}
 impl Row for ServiceRangeRow {}
 impl Row for GatedRow {}
 impl Row for DnsChoice {}

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use super::Index;
 use crate::model::{
     host::{Backends, HostNetwork},
-    rows::{ServiceRow, SliceRow},
+    rows::{NodeAgentRow, NodeCacheRow, ServiceRow, SliceRow},
 };
 
 impl Index {
@@ -23,6 +23,7 @@ impl Index {
         let mut host = HostNetwork {
             pod_cidrs: IpNet::aggregate(&pod_cidrs),
             service_cidrs: IpNet::aggregate(&service_cidrs.copied().collect()),
+            has_cilium: self.node_agents.rows().any(|agent| *agent == NodeAgentRow::Cilium),
             ..HostNetwork::default()
         };
 
@@ -34,18 +35,24 @@ impl Index {
         for (namespace, name) in &flags.host_dns_services {
             host.dns_pods.extend(self.backends(namespace, name, Some(53)));
             host.dns_addresses.extend(self.cluster_addresses(namespace, name, 53));
-            let endpoints = self.endpoints(namespace, name, 53).into_iter();
-            host.dns_addresses.extend(
-                endpoints.filter(|(address, is_pod)| !is_pod || on_a_node(address.ip())).map(|(address, _)| address),
-            );
+            for (server, is_pod) in self.endpoints(namespace, name, 53) {
+                if !is_pod {
+                    host.dns_addresses.insert(server);
+                } else if on_a_node(server.ip()) {
+                    host.dns_addresses.insert(server);
+                    host.node_addresses.insert(server.ip());
+                }
+            }
         }
         if flags.host_dns_addresses.is_empty() {
-            let addresses =
-                self.node_caches.rows().flat_map(|cache| &cache.addresses).chain(&self.sync_target.nameservers);
+            let addresses = self.node_caches().flat_map(|cache| &cache.addresses).chain(&self.sync_target.nameservers);
             host.dns_addresses.extend(addresses.map(|address| SocketAddr::new(*address, 53)));
         }
         host.dns_addresses.extend(&flags.host_dns_addresses);
-        for selector in self.node_caches.rows().filter_map(|cache| cache.pod_labels.clone()) {
+        for cache in self.node_caches().filter(|cache| cache.is_on_host_network) {
+            host.node_addresses.extend(&cache.addresses);
+        }
+        for selector in self.node_caches().filter_map(|cache| cache.pod_labels.clone()) {
             let ports = ["UDP", "TCP"].map(|protocol| (protocol.into(), IntOrString::Int(53))).into();
             host.dns_pods.push(Backends { namespace: "kube-system".into(), selector, ports });
         }
@@ -67,6 +74,13 @@ impl Index {
         let listening = host.api_addresses.iter().filter(|address| !service_addresses.contains(address));
         host.api_ports = listening.map(SocketAddr::port).collect();
         host
+    }
+
+    fn node_caches(&self) -> impl Iterator<Item = &NodeCacheRow> {
+        self.node_agents.rows().filter_map(|agent| match agent {
+            NodeAgentRow::Cache(cache) => Some(cache),
+            NodeAgentRow::Cilium => None,
+        })
     }
 
     /// The pods behind one port of a Service, or behind all of them.

@@ -34,7 +34,7 @@ use crate::model::{
     pod::PodRow,
     pod_dns::DnsChoice,
     pool::Pool,
-    rows::{GatedRow, NamespaceRow, NodeCacheRow, NodeRow, ServiceRangeRow, ServiceRow, SliceRow},
+    rows::{GatedRow, NamespaceRow, NodeAgentRow, NodeRow, ServiceRangeRow, ServiceRow, SliceRow},
     sync_target::SyncTarget,
 };
 
@@ -48,7 +48,7 @@ pub(crate) struct Index {
     pods: Table<PodRow>,
     nameserver_slices: Table<SliceRow>,
     host_slices: Table<SliceRow>,
-    node_caches: Table<NodeCacheRow>,
+    node_agents: Table<NodeAgentRow>,
     nodes: Table<NodeRow>,
     service_ranges: Table<ServiceRangeRow>,
     gated_pods: Table<GatedRow>,
@@ -70,7 +70,7 @@ impl Index {
             pods: Table::default(),
             nameserver_slices: Table::default(),
             host_slices: Table::default(),
-            node_caches: Table::default(),
+            node_agents: Table::default(),
             nodes: Table::default(),
             service_ranges: Table::default(),
             gated_pods: Table::default(),

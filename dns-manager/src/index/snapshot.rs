@@ -20,7 +20,6 @@ use crate::model::{
     object::{Kind, Live},
     pool::Pool,
     rows::{NamespaceRow, ServiceRow, parse_all},
-    server::ServerSettings,
     settings::Settings,
     snapshot::{Member, Snapshot},
 };
@@ -96,7 +95,7 @@ impl Index {
             let backends = host.service().and_then(|service| self.backends(host.namespace(), service, None));
             snapshot.shared_pods.extend(backends.map(|backends| (host, backends)));
         }
-        for server in BTreeSet::from_iter(snapshot.all_server_settings().iter().flat_map(ServerSettings::servers)) {
+        for server in snapshot.servers() {
             subjects.push(server.ip().to_string());
             let backends = self
                 .services

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 use anyhow::Context;
-use clap::{ArgAction, Args, value_parser};
+use clap::{ArgAction, Args, ValueEnum, value_parser};
 use daemon::{connections::parse_listen, watch::ObjectKey};
 use dns_gate::{Clients, Mode, Unmapped};
 use dns_mapping::{Entry, HostPattern, HostTarget, Zone, parse_server};
@@ -18,10 +18,12 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{
     membership::{Rules, Source},
     permit::{Permit, Permits},
+    server::{Argument, split_arguments},
 };
 
 /// Where a nameserver serves its probes and metrics.
 pub(crate) const HTTP_PORT: u16 = 8080;
+const HANDOVER_SECONDS: u16 = 120;
 /// Those of kubeadm, Kubespray, RKE2 and OpenShift.
 const HOST_DNS_SERVICES: &str =
     "kube-system/kube-dns,kube-system/coredns,kube-system/rke2-coredns-rke2-coredns,openshift-dns/dns-default";
@@ -97,10 +99,6 @@ pub(crate) struct NameserverFlags {
     /// The image that holds dns-server [default: this pod's]
     #[arg(long, env = "IMAGE", default_value = "", hide_default_value = true)]
     pub(crate) image: String,
-    /// Whether that is the manager's own image, and so is known to read its settings from the ConfigMap.
-    #[arg(skip)]
-    #[serde(default)]
-    pub(crate) has_live_settings: bool,
     /// The host's cluster domain
     #[arg(long, env = "HOST_ZONE", default_value = "cluster.local", value_name = "ZONE", value_parser = parse_zone)]
     pub(crate) host_zone: String,
@@ -121,10 +119,10 @@ pub(crate) struct NameserverFlags {
     /// The port that nameserver pods listen on
     #[arg(long = "nameserver-port", env = "NAMESERVER_PORT", default_value_t = 5353, value_parser = parse_port)]
     pub(crate) port: u16,
-    /// How long a nameserver that is asked to stop waits for another pod to be ready
-    // `None` only in what was recorded by a release without it.
-    #[arg(long, env = "HANDOVER_SECONDS", default_value = "120", value_name = "SECONDS")]
-    pub(crate) handover_seconds: Option<u16>,
+    /// How long a stopping nameserver waits for another pod to be ready, and then for the EndpointSlices to drop it
+    #[arg(long, env = "HANDOVER_SECONDS", default_value_t = HANDOVER_SECONDS, value_name = "SECONDS")]
+    #[serde(default = "handover_seconds")]
+    pub(crate) handover_seconds: u16,
     /// How long it keeps answering after that, while kube-proxy turns traffic away
     #[arg(long, env = "LAME_DUCK_SECONDS", default_value_t = 15, value_name = "SECONDS")]
     pub(crate) lame_duck_seconds: u16,
@@ -160,13 +158,38 @@ pub(crate) struct Pools {
     pub(crate) replicas: i32,
 }
 
+fn handover_seconds() -> u16 {
+    HANDOVER_SECONDS
+}
+
 impl NameserverFlags {
-    /// Takes in the manager's own image, which is empty outside a pod.
-    pub(crate) fn complete(&mut self, own_image: &str) {
+    /// Takes in the manager's own image, which is empty outside a pod, and the extra arguments that repeat a flag.
+    pub(crate) fn complete(&mut self, own_image: &str) -> anyhow::Result<()> {
         if self.image.is_empty() {
             own_image.clone_into(&mut self.image);
         }
-        self.has_live_settings = self.image == own_image;
+        let extra_args = std::mem::take(&mut self.pod.extra_args);
+        for argument in split_arguments(&extra_args) {
+            self.take(&argument).with_context(|| format!("the nameserver's extra argument {}", argument.flag))?;
+        }
+        Ok(())
+    }
+
+    /// An extra argument that gives a setting is one of the fleet's defaults, so a workspace's own wins over it.
+    fn take(&mut self, argument: &Argument<'_>) -> anyhow::Result<()> {
+        let value = argument.value;
+        match argument.flag {
+            "--zone" => self.zone = parse_zone(value)?,
+            "--host-zone" => self.host_zone = parse_zone(value)?,
+            "--unmapped" => self.unmapped = Unmapped::from_str(value, true).map_err(anyhow::Error::msg)?,
+            "--stub-zone" => self.stub_zones.extend(parse_list(value, parse_stub)?),
+            "--upstream" => self.upstreams.extend(parse_list(value, |server| Ok(parse_server(server)?))?),
+            "--listen" => self.port = parse_port(value)?,
+            "--lame-duck" => self.lame_duck_seconds = parse_duration(value)?.as_secs().try_into()?,
+            "--handover" => self.handover_seconds = parse_duration(value)?.as_secs().try_into()?,
+            _ => self.pod.extra_args.extend_from_slice(argument.words),
+        }
+        Ok(())
     }
 }
 
@@ -292,13 +315,17 @@ impl Flags {
     #[cfg(test)]
     pub(crate) fn for_test(flags: &str) -> Self {
         let mut flags: Self = clap::Parser::parse_from(["run"].into_iter().chain(flags.split_whitespace()));
-        flags.nameserver.complete("image:1");
+        flags.nameserver.complete("image:1").unwrap();
         flags
     }
 }
 
 fn parse_json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_str(text)
+}
+
+fn parse_list<T>(text: &str, parse: impl Fn(&str) -> anyhow::Result<T>) -> anyhow::Result<Vec<T>> {
+    text.split(',').map(parse).collect()
 }
 
 fn parse_zone(text: &str) -> anyhow::Result<String> {

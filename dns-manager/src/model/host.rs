@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
 };
 
 use ipnet::IpNet;
@@ -22,9 +22,27 @@ pub(crate) struct HostNetwork {
     pub(crate) dns_pods: Vec<Backends>,
     /// Where the host's DNS listens outside the pod network.
     pub(crate) dns_addresses: BTreeSet<SocketAddr>,
+    /// Those of them that are known to be a node's.
+    pub(crate) node_addresses: BTreeSet<IpAddr>,
+    pub(crate) has_cilium: bool,
     pub(crate) api_addresses: BTreeSet<SocketAddr>,
     /// The ports that the API server itself listens on.
     pub(crate) api_ports: BTreeSet<u16>,
     pub(crate) pod_cidrs: Vec<IpNet>,
     pub(crate) service_cidrs: Vec<IpNet>,
+}
+
+impl HostNetwork {
+    /// Whether a DNS server at this address runs on a node's own network.
+    pub(crate) fn is_on_a_node(&self, address: IpAddr) -> bool {
+        is_link_local(address) || self.node_addresses.contains(&address)
+    }
+}
+
+/// Node-local caches listen on such an address.
+pub(crate) fn is_link_local(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    }
 }

@@ -12,7 +12,7 @@ use super::{
     kcp, labels,
     pool::Pool,
     problem::{Problem, Reason, Remedy},
-    server::ServerSettings,
+    server::ServerArguments,
 };
 
 /// A field selector for the pods that may still look up a name.
@@ -36,9 +36,7 @@ pub(crate) struct PodRow {
     /// The `app` label, which for a nameserver is its objects' name.
     pub(crate) app: Option<String>,
     pub(crate) pool: Option<Pool>,
-    pub(crate) settings: ServerSettings,
-    /// Whether its arguments leave the zone, `unmapped` and the stub zones to the ConfigMap.
-    pub(crate) has_live_settings: bool,
+    pub(crate) arguments: ServerArguments,
     /// The revision of the fleet's settings that it was made from.
     pub(crate) revision: Option<String>,
     /// Whether its container is kcp's.
@@ -65,11 +63,7 @@ impl From<Pod> for PodRow {
             last_crash: last_crash(&pod),
             app: pod.labels().get("app").cloned(),
             pool: pod.labels().get("app").and_then(|app| Pool::named(app)),
-            settings: ServerSettings::of_pod(pod.spec.as_ref()),
-            has_live_settings: pod
-                .spec
-                .as_ref()
-                .is_some_and(|pod| !kcp::is_kcps(pod) && ServerSettings::zone_flag(pod).is_none()),
+            arguments: ServerArguments::of_pod(pod.spec.as_ref()),
             revision: pod.annotations().get(labels::REVISION).cloned(),
             is_kcps: pod.spec.as_ref().is_some_and(kcp::is_kcps),
             ready: is_ready(&pod),

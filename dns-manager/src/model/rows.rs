@@ -147,10 +147,31 @@ impl From<ServiceCIDR> for ServiceRangeRow {
     }
 }
 
+/// A DaemonSet that bears on the nameservers' policies.
+#[derive(Clone, PartialEq)]
+pub(crate) enum NodeAgentRow {
+    Cache(NodeCacheRow),
+    Cilium,
+}
+
+impl NodeAgentRow {
+    pub(crate) const SELECTOR: &str = "k8s-app in (node-local-dns,nodelocaldns,cilium)";
+}
+
+impl From<DaemonSet> for NodeAgentRow {
+    fn from(daemon_set: DaemonSet) -> Self {
+        match daemon_set.labels().get("k8s-app").map(String::as_str) {
+            Some("cilium") => Self::Cilium,
+            _ => Self::Cache(daemon_set.into()),
+        }
+    }
+}
+
 /// A NodeLocal DNSCache.
 #[derive(Clone, PartialEq)]
 pub(crate) struct NodeCacheRow {
     pub(crate) addresses: Vec<IpAddr>,
+    pub(crate) is_on_host_network: bool,
     /// Its pods' labels, if they are on the pod network, as under Cilium's redirect policy.
     pub(crate) pod_labels: Option<BTreeMap<String, String>>,
 }
@@ -162,9 +183,11 @@ impl From<DaemonSet> for NodeCacheRow {
         let args = pod.containers.iter().flat_map(|container| container.args.iter().flatten());
         let words: Vec<&str> = args.flat_map(|arg| arg.split('=')).collect();
         let lists = words.windows(2).filter(|pair| pair[0].trim_start_matches('-') == "localip");
+        let is_on_host_network = pod.host_network == Some(true);
         Self {
+            is_on_host_network,
             addresses: parse_all(lists.flat_map(|pair| pair[1].split(','))),
-            pod_labels: spec.selector.match_labels.filter(|_| pod.host_network != Some(true)),
+            pod_labels: if is_on_host_network { None } else { spec.selector.match_labels },
         }
     }
 }

@@ -12,12 +12,12 @@ use super::{
     flags::{Flags, Isolation, NameserverFlags},
     pool::PORTS,
     problem::{Problem, Reason, Remedy},
-    server::ServerSettings,
 };
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
-    pub(crate) server: ServerSettings,
+    /// The part that the nameserver reads from its ConfigMap.
+    pub(crate) server: dns_mapping::Settings,
     pub(crate) shares: Vec<Entry>,
     pub(crate) mode: Mode,
     pub(crate) replicas: i32,
@@ -32,7 +32,10 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn resolve(flags: &Flags, spec: &WorkspaceDNSSpec) -> Self {
-        let (mut server, mut invalid) = server(&flags.nameserver, spec);
+        let fleet = &flags.nameserver;
+        let zone: Zone = spec.zone.iter().chain([&fleet.zone]).find_map(|zone| zone.parse().ok()).unwrap_or_default();
+        let host_zone: Zone = fleet.host_zone.parse().unwrap_or_default();
+        let (mut stubs, mut invalid) = stub_zones(fleet, spec, [&zone, &host_zone]);
         let mode = spec.mode.unwrap_or(flags.pools.mode);
         let is_neighbour = |(_, server): &mut (Zone, SocketAddr)| {
             let address = server.ip().to_canonical();
@@ -40,11 +43,16 @@ impl Settings {
                 && (address.is_loopback() || address.is_unspecified())
                 && PORTS.contains(&server.port())
         };
-        for (stub, server) in server.stub_zones.extract_if(.., is_neighbour) {
+        for (stub, server) in stubs.extract_if(.., is_neighbour) {
             let fault = format!("stubZones.{stub}: in a pool, {server} would be another workspace's port");
             invalid.push(Problem::new(Reason::InvalidSetting, fault, Remedy::Correct));
         }
-        server.hosts = hosts(flags, spec, [&server.zone, &server.host_zone], &mut invalid);
+        let unmapped = match spec.unmapped.unwrap_or(fleet.unmapped) {
+            Unmapped::Hide => dns_mapping::Unmapped::Hide,
+            Unmapped::Forward => dns_mapping::Unmapped::Forward,
+        };
+        let mut server = dns_mapping::Settings::new(zone, unmapped, stubs);
+        server.hosts = hosts(flags, spec, [&server.zone, &host_zone], &mut invalid);
         let (shares, invalid_shares) = shares(flags, spec);
         // A nameserver with stub zones of its own is a way into a private zone.
         let default_clients = if spec.stub_zones.is_empty() { flags.clients } else { Clients::Workspace };
@@ -60,22 +68,6 @@ impl Settings {
             invalid_shares,
         }
     }
-}
-
-/// The part that a server may get as flags. A workspace that waits for its turn in a rollout resolves it on older ones.
-pub(crate) fn server(fleet: &NameserverFlags, spec: &WorkspaceDNSSpec) -> (ServerSettings, Vec<Problem>) {
-    let zone: Zone = spec.zone.iter().chain([&fleet.zone]).find_map(|zone| zone.parse().ok()).unwrap_or_default();
-    let host_zone: Zone = fleet.host_zone.parse().unwrap_or_default();
-    let (stub_zones, problems) = stub_zones(fleet, spec, [&zone, &host_zone]);
-    let unmapped = match spec.unmapped.unwrap_or(fleet.unmapped) {
-        Unmapped::Hide => dns_mapping::Unmapped::Hide,
-        Unmapped::Forward => dns_mapping::Unmapped::Forward,
-    };
-    let upstreams = fleet.upstreams.clone();
-    (
-        ServerSettings { port: fleet.port, zone, host_zone, unmapped, upstreams, stub_zones, hosts: Hosts::new() },
-        problems,
-    )
 }
 
 /// The fleet's stub zones and the workspace's, which win.

@@ -22,7 +22,7 @@ use super::{
     problem::Problem,
     report::MappingData,
     rows::{NamespaceSettings, Precedence, ServiceRow},
-    server::{self, ServerSettings},
+    server::{self, ServerArguments},
     settings::Settings,
     sync_target::SyncTarget,
 };
@@ -230,29 +230,37 @@ impl Snapshot {
         shares.map(|share| share.host().clone()).collect()
     }
 
-    /// What the next nameserver pod will run with, the operator's extra arguments included.
-    pub(crate) fn next_server_settings(&self) -> ServerSettings {
-        self.settings.server.clone().with_args(&self.flags.nameserver.pod.extra_args)
-    }
-
     /// The settings in the ConfigMap.
     pub(crate) fn published_settings(&self) -> Option<dns_mapping::Settings> {
         server::parse_live(self.recorded(dns_mapping::Settings::ANNOTATION))
     }
 
-    /// What the present pods may run with: by their arguments, by the ConfigMap, and by what they last said.
-    pub(crate) fn present_server_settings(&self) -> Vec<ServerSettings> {
-        let published = self.published_settings();
-        let of_pod = |pod: &PodRow| {
-            let reported = self.memory.reports.get(&pod.name).and_then(|report| report.settings.as_ref());
-            let live = published.iter().chain(reported).map(|live| pod.settings.with_live(live));
-            Vec::from_iter(live.chain([pod.settings.clone()]))
-        };
-        self.pods.iter().flat_map(of_pod).collect()
+    /// The settings that the present pods may serve: the ConfigMap's, and what each last said.
+    pub(crate) fn present_settings(&self) -> Vec<dns_mapping::Settings> {
+        if self.pods.is_empty() {
+            return Vec::new();
+        }
+        let reported = self.pods.iter().filter_map(|pod| self.memory.reports.get(&pod.name)?.settings.clone());
+        reported.chain(self.published_settings()).collect()
     }
 
-    /// The present and the next. The policies must allow for all of them.
-    pub(crate) fn all_server_settings(&self) -> Vec<ServerSettings> {
-        [self.present_server_settings(), vec![self.next_server_settings()]].concat()
+    /// The stub servers of the present and the next settings. The policies must allow for all of them.
+    pub(crate) fn stub_servers(&self) -> BTreeSet<SocketAddr> {
+        let present = self.present_settings();
+        let all = present.iter().chain([&self.settings.server]);
+        all.flat_map(|settings| settings.stub_servers().map(|(_, server)| server)).collect()
+    }
+
+    /// The arguments of the present pods and of the next. The policies must allow for all of them.
+    pub(crate) fn server_arguments(&self) -> Vec<ServerArguments> {
+        let fleet = &self.flags.nameserver;
+        let next = ServerArguments { port: fleet.port, upstreams: fleet.upstreams.clone(), ..Default::default() };
+        self.pods.iter().map(|pod| pod.arguments.clone()).chain([next]).collect()
+    }
+
+    /// Every upstream and stub server that is named by its address.
+    pub(crate) fn servers(&self) -> BTreeSet<SocketAddr> {
+        let upstreams = self.server_arguments().into_iter().flat_map(|arguments| arguments.upstreams);
+        upstreams.chain(self.stub_servers()).collect()
     }
 }

@@ -58,16 +58,9 @@ pub(super) fn reported_settings(snapshot: &Snapshot) -> impl Iterator<Item = &Se
     reports(snapshot).filter_map(|(_, report)| report?.settings.as_ref())
 }
 
-/// Whether each ready pod's settings are known, from its arguments or from what it said.
+/// Whether each ready pod has said which settings it serves.
 pub(super) fn knows_all_settings(snapshot: &Snapshot) -> bool {
-    reports(snapshot)
-        .all(|(pod, report)| !pod.has_live_settings || report.is_some_and(|report| report.settings.is_some()))
-}
-
-/// A ready pod that has replied, and shown no settings.
-pub(super) fn pod_without_live_settings(snapshot: &Snapshot) -> Option<&PodRow> {
-    let has_none = |report: &Report| report.fault.is_none() && report.settings.is_none();
-    reports(snapshot).find(|(_, report)| report.is_some_and(has_none)).map(|(pod, _)| pod)
+    reports(snapshot).all(|(_, report)| report.is_some_and(|report| report.settings.is_some()))
 }
 
 pub(super) fn has_asked_all(snapshot: &Snapshot) -> bool {
@@ -161,7 +154,6 @@ mod tests {
         let (current, old) = (&[("shop", "h1")][..], &[("data", "h2")][..]);
         for (case, seconds, status, confirmed, verdict) in [
             ("current", 10, reply(current, Some(30)), true, "Current"),
-            ("current, from a release that does not report its silence", 10, reply(current, None), true, "Current"),
             ("lagging", 9, reply(old, Some(0)), false, "Pending"),
             ("behind", 10, reply(old, Some(0)), false, "Behind"),
             ("reconnecting", 9, reply(current, Some(300)), true, "Pending"),

@@ -88,7 +88,7 @@ fn policy(snapshot: &Snapshot, seat: Option<Seat>) -> Option<NetworkPolicy> {
         to: Some(vec![rules::pods(&snapshot.sync_target.namespace, pod_template::selector(name))]),
         ports: Some(rules::ports(DNS, ports)),
     };
-    let own_ports = snapshot.all_server_settings().iter().map(|server| server.port).collect();
+    let own_ports = snapshot.server_arguments().iter().map(|server| server.port).collect();
     let nameserver_addresses = address::live(snapshot).into_iter().map(|address| SocketAddr::new(address, 53));
 
     let mut egress =
@@ -226,7 +226,7 @@ mod tests {
         };
         cluster.0.apply(Event::Node(Change::Put(node("n1", json!(["10.1.0.0/24", "fd00:1::/64"])))));
         let tasks = cluster.0.apply(Event::Node(Change::Put(node("n2", json!(["10.1.1.0/24"])))));
-        assert_eq!(tasks.bulk, [Task::Workspace(crate::WorkspaceId::of("a"))]);
+        assert_eq!(tasks.bulk, [Task::Workspace(dns_gate::WorkspaceId::of("a"))]);
         assert_eq!(blocks(&mut cluster), [json!(["10.1.0.0/23"]), json!(["fd00:1::/64"])]);
         cluster.0.apply(Event::Node(Change::Gone(node("n1", json!([])))));
         assert_eq!(blocks(&mut cluster), [json!(["10.1.1.0/24"])]);

@@ -6,12 +6,7 @@ use dns_mapping::Settings;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{freshness, time::remaining};
-use crate::model::{
-    labels,
-    object::Kind,
-    problem::{Problem, Reason, Remedy},
-    snapshot::Snapshot,
-};
+use crate::model::{labels, object::Kind, snapshot::Snapshot};
 
 /// How long a network plugin gets to enforce a changed policy. Learning of a new pod takes it longer.
 const POLICY_LAG: Duration = Duration::from_millis(1500);
@@ -25,7 +20,7 @@ pub(super) struct Publication {
 
 /// A new stub server is published only after the policy has let queries out to it, and shut strangers out, for a while.
 pub(super) fn publication(snapshot: &Snapshot, now: Timestamp) -> Publication {
-    let wanted = snapshot.next_server_settings().live();
+    let wanted = snapshot.settings.server.clone();
     let is_guarded = !snapshot.pods.is_empty() && snapshot.may_write(Kind::NetworkPolicy);
     let published = snapshot.published_settings().filter(|published| is_guarded && adds_a_server(&wanted, published));
     let Some(mut published) = published else { return Publication { settings: wanted, held_back: None } };
@@ -57,15 +52,8 @@ pub(super) fn confirmed(snapshot: &Snapshot) -> Option<Settings> {
     undisputed(snapshot).filter(|_| ready > 0 && freshness::reported_settings(snapshot).count() == ready)
 }
 
-/// A nameserver of a release without live settings would send these names to the real hosts.
-pub(super) fn ignored_hosts(snapshot: &Snapshot) -> Option<Problem> {
-    let pod = freshness::pod_without_live_settings(snapshot).filter(|_| !snapshot.settings.server.hosts.is_empty())?;
-    let fault = format!("pod {} runs an image that is too old for hosts, and ignores them", pod.name);
-    Some(Problem::new(Reason::InvalidSetting, fault, Remedy::UpgradeNameserver))
-}
-
 pub(super) fn is_changing(snapshot: &Snapshot) -> bool {
     snapshot.unreadable.is_none()
         && snapshot.published_settings().is_some()
-        && undisputed(snapshot) != Some(snapshot.next_server_settings().live())
+        && undisputed(snapshot) != Some(snapshot.settings.server.clone())
 }

@@ -32,7 +32,6 @@ use crate::model::{
     object::{Desired, Kind, Written},
     pod::PodRow,
     pool::Seat,
-    settings,
     snapshot::{Member, Snapshot},
 };
 
@@ -70,7 +69,7 @@ fn service_selector(snapshot: &Snapshot) -> BTreeMap<String, String> {
 pub(super) fn service(snapshot: &Snapshot, seat: Option<Seat>) -> Desired {
     let addresses = address::pinned(snapshot);
     // A name lets old and new pods listen on different ports during a rollout. But kcp's pods name no port.
-    let kcp_port = Some(kcp::PORT).filter(|port| snapshot.adopts() && snapshot.settings.server.port == *port);
+    let kcp_port = Some(kcp::PORT).filter(|port| snapshot.adopts() && snapshot.flags.nameserver.port == *port);
     let target = seat.map(|seat| seat.port).or(kcp_port).map(|port| IntOrString::Int(port.into()));
     // Until its pool is ready for it, a new Service selects nothing, which spares EndpointSlice writes. One that has
     // had a selector must keep one, or its slices would stay as they are.
@@ -196,18 +195,17 @@ pub(super) fn deployment(snapshot: &Snapshot, version: &Version) -> Desired {
 
 fn deployment_of(snapshot: &Snapshot, fleet: &NameserverFlags, soak_seconds: i32) -> Desired {
     let (name, revision) = (&snapshot.workspace.object_name, rollout::revision_for(snapshot, fleet));
-    let (server, _) = settings::server(fleet, &snapshot.spec);
     let mut template = match snapshot.as_pool() {
         Some(pool) => pod_template::of_pool(pool, fleet),
-        None => pod_template::template(name, snapshot.workspace.id.as_str(), fleet, &server),
+        None => pod_template::template(name, snapshot.workspace.id.as_str(), fleet),
     };
     let live = snapshot.live(Kind::Deployment);
     let mut annotations: BTreeMap<String, String> =
         live.and_then(|live| live.field("/spec/template/metadata/annotations")).unwrap_or_default();
     annotations.retain(|key, _| key == RESTARTED);
-    // A crash is blamed on the revision that its pod names. The pods of the release without a handover name none.
-    annotations.extend(fleet.handover_seconds.map(|_| (labels::REVISION.into(), revision.clone())));
-    template.metadata.get_or_insert_default().annotations = Some(annotations).filter(|all| !all.is_empty());
+    // A crash is blamed on the revision that its pod names.
+    annotations.insert(labels::REVISION.into(), revision.clone());
+    template.metadata.get_or_insert_default().annotations = Some(annotations);
 
     let min_ready = if has_kcp_pod(snapshot) { KCP_OVERLAP_SECONDS.max(soak_seconds) } else { soak_seconds };
     let surge =

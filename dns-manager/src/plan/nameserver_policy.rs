@@ -1,6 +1,6 @@
 //! The nameserver's own NetworkPolicy: DNS in from its clients, and out to its upstreams and the API server.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::SocketAddr};
 
 use dns_gate::Clients;
 use k8s_openapi::api::networking::v1::{NetworkPolicyEgressRule as Egress, NetworkPolicyIngressRule as Ingress};
@@ -12,29 +12,30 @@ use super::{
 };
 use crate::model::{
     flags::HTTP_PORT,
+    host::HostNetwork,
     names,
     object::{Desired, Kind},
     pool::Seat,
     selector,
-    server::ServerSettings,
     snapshot::Snapshot,
 };
 
 /// With a seat it selects the pool's pods too, and adds this workspace's port and stub servers to what they may do.
 pub(super) fn policy(snapshot: &Snapshot, seat: Option<Seat>) -> Desired {
-    let (servers, name) = (snapshot.all_server_settings(), &snapshot.workspace.object_name);
-    let own_ports = servers.iter().map(|server| server.port);
+    let name = &snapshot.workspace.object_name;
+    let own_ports = snapshot.server_arguments().into_iter().map(|server| server.port);
     let policy = match seat {
-        None => rules::policy(pod_template::selector(name), ingress(snapshot, own_ports), egress(snapshot, &servers)),
+        None => rules::policy(pod_template::selector(name), ingress(snapshot, own_ports), egress(snapshot)),
         Some(seat) if snapshot.may_have_own_pods() => {
             let both =
                 selector::to_api(Expression::In("app".into(), [name.clone(), seat.pool.to_string()].into()).into());
-            rules::policy(both, ingress(snapshot, own_ports.chain([seat.port])), egress(snapshot, &servers))
+            rules::policy(both, ingress(snapshot, own_ports.chain([seat.port])), egress(snapshot))
         }
         Some(seat) => {
-            let stubs = BTreeSet::from_iter(servers.iter().flat_map(|server| &server.stub_zones).map(|stub| stub.1));
+            let stubs = snapshot.stub_servers();
             let pods = snapshot.server_pods.iter().filter(|(server, _)| stubs.contains(server));
-            let egress = pods.map(|(_, pods)| rules::to_backends(pods)).chain(rules::to_addresses(DNS, stubs.clone()));
+            let egress =
+                pods.map(|(_, pods)| rules::to_backends(pods)).chain(to_servers(&snapshot.host, stubs.clone()));
             let pool = pod_template::selector(&seat.pool.to_string());
             rules::policy(pool, Vec::from_iter(dns_ingress(snapshot, [seat.port])), egress.collect())
         }
@@ -45,7 +46,7 @@ pub(super) fn policy(snapshot: &Snapshot, seat: Option<Seat>) -> Desired {
 /// A pool's own policy opens no workspace's port, so a port is closed until that workspace's policy says to whom.
 pub(super) fn of_pool(snapshot: &Snapshot) -> Desired {
     let pods = pod_template::selector(&snapshot.workspace.object_name);
-    let egress = egress(snapshot, &snapshot.all_server_settings());
+    let egress = egress(snapshot);
     nameserver::object(snapshot, &rules::policy(pods, vec![http_ingress(snapshot)], egress))
 }
 
@@ -74,19 +75,20 @@ fn http_ingress(snapshot: &Snapshot) -> Ingress {
 
 /// A policy that is closed stays so while a pod may still serve a stub zone that the settings have dropped.
 fn is_open_to_anyone(snapshot: &Snapshot) -> bool {
-    let wanted = snapshot.next_server_settings().stub_zones;
-    let mut served = snapshot.present_server_settings().into_iter().flat_map(|settings| settings.stub_zones);
+    let wanted = Vec::from_iter(snapshot.settings.server.stub_servers());
+    let present = snapshot.present_settings();
+    let mut served = present.iter().flat_map(|settings| settings.stub_servers());
     let is_open = || snapshot.live(Kind::NetworkPolicy).is_some_and(|policy| policy.admits_anyone());
     let is_new = snapshot.live(Kind::NetworkPolicy).is_none();
     let may_open = served.all(|stub| wanted.contains(&stub)) && (is_new || freshness::knows_all_settings(snapshot));
     snapshot.settings.clients == Clients::Anyone && (may_open || is_open())
 }
 
-fn egress(snapshot: &Snapshot, servers: &[ServerSettings]) -> Vec<Egress> {
+fn egress(snapshot: &Snapshot) -> Vec<Egress> {
     let host = &snapshot.host;
-    let mut addresses: BTreeSet<_> = servers.iter().flat_map(ServerSettings::servers).collect();
+    let mut addresses = snapshot.servers();
     let mut egress: Vec<_> = snapshot.server_pods.values().map(rules::to_backends).collect();
-    let uses_resolv_conf = servers.iter().any(|server| server.upstreams.is_empty());
+    let uses_resolv_conf = snapshot.server_arguments().iter().any(|arguments| arguments.upstreams.is_empty());
     if uses_resolv_conf {
         addresses.extend(&host.dns_addresses);
         egress.extend(host.dns_pods.iter().map(rules::to_backends));
@@ -95,14 +97,25 @@ fn egress(snapshot: &Snapshot, servers: &[ServerSettings]) -> Vec<Egress> {
             egress.push(Egress { to: None, ports: Some(rules::ports(DNS, [53])) });
         }
     }
-    egress.extend(rules::to_addresses(DNS, addresses));
+    egress.extend(to_servers(host, addresses));
     egress.extend(to_api_server(snapshot));
+    egress
+}
+
+/// Cilium matches no node by `ipBlock`, so a server that listens on a node is allowed by its port alone.
+fn to_servers(host: &HostNetwork, servers: BTreeSet<SocketAddr>) -> Vec<Egress> {
+    let on_nodes = servers.iter().filter(|server| host.is_on_a_node(server.ip()));
+    let ports = BTreeSet::from_iter(on_nodes.map(SocketAddr::port));
+    let mut egress = rules::to_addresses(DNS, servers);
+    if !ports.is_empty() {
+        egress.push(Egress { to: None, ports: Some(rules::ports(DNS, ports)) });
+    }
     egress
 }
 
 fn to_api_server(snapshot: &Snapshot) -> Vec<Egress> {
     let addresses = snapshot.host.api_addresses.iter().copied();
-    if snapshot.flags.network.api_server_by_port {
+    if snapshot.flags.network.api_server_by_port || snapshot.host.has_cilium {
         let ports: BTreeSet<_> = addresses.map(|address| address.port()).chain([443]).collect();
         return vec![Egress { to: None, ports: Some(rules::ports(&["TCP"], ports)) }];
     }
@@ -111,10 +124,19 @@ fn to_api_server(snapshot: &Snapshot) -> Vec<Egress> {
 
 #[cfg(test)]
 mod tests {
+    use daemon::watch::Change;
     use serde_json::json;
 
     use super::*;
-    use crate::{fixture::Cluster, model::pod::PodRow};
+    use crate::{
+        fixture::Cluster,
+        index::Event,
+        model::{
+            pod::PodRow,
+            report::{Report, Reports},
+            server::parse_live,
+        },
+    };
 
     fn is_open(snapshot: &Snapshot) -> bool {
         policy(snapshot, None).body["spec"]["ingress"][0]["from"].is_null()
@@ -147,20 +169,38 @@ mod tests {
             cluster.object(Kind::NetworkPolicy, "a", json!({"spec": {"ingress": [rule]}}));
             let mut snapshot = cluster.snapshot("a");
             assert!(is_open(&snapshot));
-            snapshot.pods = vec![PodRow {
-                settings: ServerSettings::default().with_args(&["--stub-zone=corp=::1".into()]),
-                ..PodRow::default()
-            }];
+            snapshot.pods = vec![PodRow { name: "p".into(), ..PodRow::default() }];
+            let settings = parse_live(Some(r#"{"stubZones": {"corp": ["::1"]}}"#));
+            snapshot.memory.reports = Reports::from([("p".into(), Report { settings, ..Report::default() })]).into();
             assert_eq!(is_open(&snapshot), open, "{rule}");
         }
     }
 
     #[test]
-    fn a_stub_zone_in_the_extra_arguments_is_not_taken_for_a_dropped_one() {
-        let mut cluster = Cluster::new(r#"--nameserver-pod={"extraArgs":["--stub-zone=corp=::1"]}"#);
-        cluster.namespace("h1", "a", "shop", json!({}));
-        let mut snapshot = cluster.snapshot("a");
-        snapshot.pods = vec![PodRow { settings: snapshot.next_server_settings(), ..PodRow::default() }];
-        assert!(is_open(&snapshot));
+    fn what_listens_on_a_node_is_allowed_by_its_port_alone() {
+        let daemon_set = |app: &str, host_network: bool| {
+            let pod = json!({"hostNetwork": host_network, "containers": [{"args": ["-localip", "198.51.100.10"]}]});
+            let metadata = json!({"name": app, "labels": {"k8s-app": app}});
+            Some(json!({"metadata": metadata, "spec": {"template": {"spec": pod}}}))
+        };
+        for (case, flags, daemon_set, by_port) in [
+            ("pods", "", None, ""),
+            ("a cache on the pod network", "", daemon_set("node-local-dns", false), ""),
+            ("a cache on the host network", "", daemon_set("node-local-dns", true), "53 53"),
+            ("a link-local address", "--host-dns-address=169.254.10.10", None, "53 53"),
+            ("a link-local upstream", "--upstream=169.254.10.10:54", None, "54 54"),
+            ("Cilium", "", daemon_set("cilium", true), "443"),
+        ] {
+            let mut cluster = Cluster::new(flags);
+            cluster.namespace("h1", "a", "shop", json!({}));
+            let metadata = json!({"namespace": "kube-system", "name": "kube-dns"});
+            cluster.service(json!({"metadata": metadata, "spec": {"clusterIPs": ["10.96.0.10"]}}));
+            if let Some(daemon_set) = daemon_set {
+                cluster.0.apply(Event::NodeAgent(Change::Put(serde_json::from_value(daemon_set).unwrap())));
+            }
+            let rules = egress(&cluster.snapshot("a")).into_iter().filter(|rule| rule.to.is_none());
+            let ports = rules.flat_map(|rule| rule.ports.unwrap()).map(|port| json!(port.port).to_string());
+            assert_eq!(Vec::from_iter(ports).join(" "), by_port, "{case}");
+        }
     }
 }

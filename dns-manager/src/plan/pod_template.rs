@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 
 use daemon::network_policy::Port;
-use dns_mapping::Unmapped;
 use k8s_openapi::{
     api::core::v1::{
         Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, ObjectFieldSelector,
@@ -21,13 +20,15 @@ use crate::model::{
     labels,
     pool::Pool,
     selector,
-    server::ServerSettings,
 };
 
 /// How long a pod stays on a node that is not ready. Kubernetes takes about 50 s more to notice, and would wait 300 s.
 const LOST_NODE_SECONDS: i64 = 10;
 /// What the server gets for finishing its queries, after its handover and lame-duck periods.
 const EXIT_SECONDS: i64 = 10;
+
+/// CoreDNS's class. Every cluster has it, so unlike one of ours it is still there after an uninstall.
+const PRIORITY_CLASS: &str = "system-cluster-critical";
 
 /// `name` is that of the workspace's objects.
 pub(crate) fn labels(name: &str, id: &str) -> BTreeMap<String, String> {
@@ -48,13 +49,18 @@ pub(super) fn selector(name: &str) -> LabelSelector {
     selector::matching("app", name)
 }
 
-/// Flags without `handover_seconds` were recorded by a release whose pods outlived neither a drain nor a node. A
-/// workspace that waits for its turn must get those very pods.
-pub(super) fn template(name: &str, id: &str, fleet: &NameserverFlags, server: &ServerSettings) -> PodTemplateSpec {
+pub(super) fn template(name: &str, id: &str, fleet: &NameserverFlags) -> PodTemplateSpec {
     let options = &fleet.pod;
-    let waits = i64::from(fleet.handover_seconds.unwrap_or(0)) + i64::from(fleet.lame_duck_seconds);
+    // A stopping pod waits first for a successor, then for the EndpointSlices, and then for kube-proxy.
+    let waits = 2 * i64::from(fleet.handover_seconds) + i64::from(fleet.lame_duck_seconds);
+    let mut node_selector = options.node_selector.clone();
+    node_selector.insert("kubernetes.io/os".into(), "linux".into());
+    let priority_class = match options.priority_class_name.as_str() {
+        "" => PRIORITY_CLASS,
+        named => named,
+    };
     let spec = PodSpec {
-        containers: vec![container(name, fleet, server)],
+        containers: vec![container(name, fleet)],
         service_account: Some(name.into()),
         service_account_name: Some(name.into()),
         // Otherwise each pod gets variables for every other workspace's Service.
@@ -62,14 +68,14 @@ pub(super) fn template(name: &str, id: &str, fleet: &NameserverFlags, server: &S
         security_context: Some(PodSecurityContext {
             run_as_non_root: Some(true),
             seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
-            sysctls: low_port_sysctl(server.port).map(|sysctl| vec![sysctl]),
+            sysctls: low_port_sysctl(fleet.port).map(|sysctl| vec![sysctl]),
             ..PodSecurityContext::default()
         }),
         termination_grace_period_seconds: Some(waits + EXIT_SECONDS),
-        topology_spread_constraints: Some(spread(name, fleet)),
-        node_selector: Some(options.node_selector.clone()).filter(|selector| !selector.is_empty()),
+        topology_spread_constraints: Some(spread(name)),
+        node_selector: Some(node_selector),
         tolerations: Some(tolerations(fleet)),
-        priority_class_name: Some(options.priority_class_name.clone()).filter(|class| !class.is_empty()),
+        priority_class_name: Some(priority_class.into()),
         image_pull_secrets: Some(options.image_pull_secrets.clone()),
         dns_policy: Some("ClusterFirst".into()),
         restart_policy: Some("Always".into()),
@@ -82,18 +88,10 @@ pub(super) fn template(name: &str, id: &str, fleet: &NameserverFlags, server: &S
 
 /// A pool's pod is the same but for its ports and its settings, which all come from ConfigMaps.
 pub(super) fn of_pool(pool: Pool, fleet: &NameserverFlags) -> PodTemplateSpec {
-    let server = ServerSettings::default();
-    let mut template = template(&pool.to_string(), "", fleet, &server);
+    let mut template = template(&pool.to_string(), "", fleet);
     template.metadata.get_or_insert_default().labels = Some(pool_labels(pool));
-    let own = [
-        format!("--pool={pool}"),
-        format!("--host-zone={}", fleet.host_zone),
-        format!("--lame-duck={}s", fleet.lame_duck_seconds),
-    ];
-    let upstreams = fleet.upstreams.iter().map(|upstream| format!("--upstream={upstream}"));
-    let args = Vec::from_iter(own.into_iter().chain(upstreams).chain(fleet.pod.extra_args.iter().cloned()));
     for container in template.spec.iter_mut().flat_map(|spec| &mut spec.containers) {
-        container.args = Some(args.clone());
+        container.args = Some(args(&[format!("--pool={pool}")], fleet));
         container.ports.get_or_insert_default().retain(|port| port.container_port == i32::from(HTTP_PORT));
         container.resources = Some(fleet.pool_resources.clone().unwrap_or_else(|| resources("20m", "32Mi", "512Mi")));
     }
@@ -105,7 +103,7 @@ fn low_port_sysctl(port: u16) -> Option<Sysctl> {
     (port < 1024).then(|| Sysctl { name: "net.ipv4.ip_unprivileged_port_start".into(), value: port.to_string() })
 }
 
-fn spread(name: &str, fleet: &NameserverFlags) -> Vec<TopologySpreadConstraint> {
+fn spread(name: &str) -> Vec<TopologySpreadConstraint> {
     let preferred = |key: &str| TopologySpreadConstraint {
         max_skew: 1,
         topology_key: key.into(),
@@ -113,13 +111,13 @@ fn spread(name: &str, fleet: &NameserverFlags) -> Vec<TopologySpreadConstraint> 
         label_selector: Some(selector(name)),
         ..TopologySpreadConstraint::default()
     };
-    let mut by_node = preferred("kubernetes.io/hostname");
-    if fleet.handover_seconds.is_some() {
-        // Unlike anti-affinity, this lets replicas share a node where there are fewer nodes than replicas.
-        by_node.when_unsatisfiable = "DoNotSchedule".into();
-        by_node.node_taints_policy = Some("Honor".into());
-        by_node.match_label_keys = Some(vec!["pod-template-hash".into()]);
-    }
+    // Unlike anti-affinity, this lets replicas share a node where there are fewer nodes than replicas.
+    let by_node = TopologySpreadConstraint {
+        when_unsatisfiable: "DoNotSchedule".into(),
+        node_taints_policy: Some("Honor".into()),
+        match_label_keys: Some(vec!["pod-template-hash".into()]),
+        ..preferred("kubernetes.io/hostname")
+    };
     vec![by_node, preferred("topology.kubernetes.io/zone")]
 }
 
@@ -127,7 +125,7 @@ fn spread(name: &str, fleet: &NameserverFlags) -> Vec<TopologySpreadConstraint> 
 fn tolerations(fleet: &NameserverFlags) -> Vec<Toleration> {
     let mut tolerations = fleet.pod.tolerations.clone();
     for taint in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
-        if fleet.handover_seconds.is_some() && tolerations.iter().all(|own| own.key.as_deref() != Some(taint)) {
+        if tolerations.iter().all(|own| own.key.as_deref() != Some(taint)) {
             tolerations.push(Toleration {
                 key: Some(taint.into()),
                 operator: Some("Exists".into()),
@@ -140,8 +138,8 @@ fn tolerations(fleet: &NameserverFlags) -> Vec<Toleration> {
     tolerations
 }
 
-fn container(name: &str, fleet: &NameserverFlags, server: &ServerSettings) -> Container {
-    let [udp, tcp] = Port::dns(server.port);
+fn container(name: &str, fleet: &NameserverFlags) -> Container {
+    let [udp, tcp] = Port::dns(fleet.port);
     let ports = [udp, tcp, Port { protocol: "TCP", name: "http", number: HTTP_PORT }].map(|port| ContainerPort {
         name: Some(port.name.into()),
         container_port: port.number.into(),
@@ -149,15 +147,14 @@ fn container(name: &str, fleet: &NameserverFlags, server: &ServerSettings) -> Co
         ..ContainerPort::default()
     });
     // A server that hangs has nothing to hand over.
-    let liveness =
-        Probe { termination_grace_period_seconds: fleet.handover_seconds.map(|_| 1), ..probe("/healthz", 20) };
+    let liveness = Probe { termination_grace_period_seconds: Some(1), ..probe("/healthz", 20) };
     Container {
         name: "dns-server".into(),
         image: Some(fleet.image.clone()),
         image_pull_policy: Some(fleet.pod.image_pull_policy.clone().unwrap_or("IfNotPresent".into())),
         command: Some(vec!["dns-server".into()]),
-        args: Some(args(name, fleet, server)),
-        env: Some(env(fleet)),
+        args: Some(args(&[format!("--configmap-name={name}"), format!("--listen={}", fleet.port)], fleet)),
+        env: Some(env()),
         ports: Some(ports.into()),
         readiness_probe: Some(probe("/readyz", 3)),
         liveness_probe: Some(liveness),
@@ -174,41 +171,24 @@ fn container(name: &str, fleet: &NameserverFlags, server: &ServerSettings) -> Co
     }
 }
 
-fn args(name: &str, fleet: &NameserverFlags, server: &ServerSettings) -> Vec<String> {
-    let unmapped = match server.unmapped {
-        Unmapped::Hide => "hide",
-        Unmapped::Forward => "forward",
-    };
-    // An image that may be older needs these as flags, so a change of them replaces its pods.
-    let as_flag = |flag: String| (!fleet.has_live_settings).then_some(flag);
-    let flags = [
-        Some(format!("--configmap-name={name}")),
-        Some(format!("--listen={}", server.port)),
-        as_flag(format!("--zone={}", server.zone)),
-        Some(format!("--host-zone={}", server.host_zone)),
-        as_flag(format!("--unmapped={unmapped}")),
-        Some(format!("--lame-duck={}s", fleet.lame_duck_seconds)),
-    ];
-    let mut args = Vec::from_iter(flags.into_iter().flatten());
-    args.extend(server.upstreams.iter().map(|upstream| format!("--upstream={upstream}")));
-    args.extend(server.stub_zones.iter().filter_map(|(zone, server)| as_flag(format!("--stub-zone={zone}={server}"))));
+/// `source` is the arguments that say what to serve.
+fn args(source: &[String], fleet: &NameserverFlags) -> Vec<String> {
+    let mut args = source.to_vec();
+    args.push(format!("--host-zone={}", fleet.host_zone));
+    args.push(format!("--lame-duck={}s", fleet.lame_duck_seconds));
+    args.push(format!("--handover={}s", fleet.handover_seconds));
+    args.extend(fleet.upstreams.iter().map(|upstream| format!("--upstream={upstream}")));
     args.extend(fleet.pod.extra_args.iter().cloned());
     args
 }
 
-fn env(fleet: &NameserverFlags) -> Vec<EnvVar> {
+fn env() -> Vec<EnvVar> {
     let from_field = |name: &str, path: &str| {
         let field = ObjectFieldSelector { api_version: Some("v1".into()), field_path: path.into() };
         let source = EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() };
         EnvVar { name: name.into(), value: None, value_from: Some(source) }
     };
-    let mut env = vec![from_field("NAMESPACE", "metadata.namespace")];
-    // These are no flags, because `nameserver.image` may be an older one, which would refuse an unknown flag.
-    if let Some(seconds) = fleet.handover_seconds {
-        env.push(from_field("POD_NAME", "metadata.name"));
-        env.push(EnvVar { name: "HANDOVER".into(), value: Some(format!("{seconds}s")), value_from: None });
-    }
-    env
+    vec![from_field("NAMESPACE", "metadata.namespace"), from_field("POD_NAME", "metadata.name")]
 }
 
 fn probe(path: &str, period_seconds: i32) -> Probe {
@@ -237,27 +217,46 @@ fn resources(cpu: &str, memory: &str, most_memory: &str) -> ResourceRequirements
 
 #[cfg(test)]
 mod tests {
-    use dns_mapping::parse_stub_zone;
     use serde_json::json;
 
     use super::*;
-    use crate::model::{flags::Flags, settings};
+    use crate::model::{flags::Flags, server::ServerArguments, settings::Settings};
 
     #[test]
-    fn what_is_written_reads_back_with_the_workspaces_settings_winning() {
-        let flags = "--nameserver-port=1053 --host-zone=host --upstream=192.0.2.1 --stub-zone=corp=192.0.2.2";
-        let spec = json!({"zone": "Own.", "unmapped": "Forward", "stubZones": {"corp": ["fd00::3"], "x.own": ["::4"]}});
-        let fleet = Flags::for_test(&format!("--image=other {flags}")).nameserver;
-        let (server, _) = settings::server(&fleet, &serde_json::from_value(spec).unwrap());
-        let expected = ServerSettings {
-            hosts: [].into(),
-            port: 1053,
-            zone: "own".parse().unwrap(),
-            host_zone: "host".parse().unwrap(),
-            unmapped: Unmapped::Forward,
-            upstreams: vec!["192.0.2.1:53".parse().unwrap()],
-            stub_zones: vec![parse_stub_zone("corp=[fd00::3]:53").unwrap()],
-        };
-        assert_eq!(ServerSettings::of_pod(template("n", "a", &fleet, &server).spec.as_ref()), expected);
+    fn what_is_written_reads_back() {
+        let fleet = Flags::for_test("--nameserver-port=1053 --host-zone=host --upstream=192.0.2.1").nameserver;
+        let upstreams = vec!["192.0.2.1:53".parse().unwrap()];
+        let expected = ServerArguments { port: 1053, host_zone: "host".parse().unwrap(), upstreams };
+        assert_eq!(ServerArguments::of_pod(template("n", "a", &fleet).spec.as_ref()), expected);
+    }
+
+    #[test]
+    fn a_setting_in_the_extra_arguments_is_a_default_that_the_workspaces_own_wins_over() {
+        let extra = json!(["--unmapped=forward", "--log-queries", "--zone", "fleet", "--stub-zone=a=::1,b=::2"]);
+        let flags = Flags::for_test(&format!("--nameserver-pod={}", json!({"extraArgs": extra})));
+        let served = |spec| Settings::resolve(&flags, &serde_json::from_value(spec).unwrap()).server.to_json();
+        assert_eq!(
+            served(json!({})),
+            json!({"zone": "fleet", "unmapped": "Forward", "stubZones": {"a": ["[::1]:53"], "b": ["[::2]:53"]}})
+                .to_string()
+        );
+        assert_eq!(
+            served(json!({"zone": "own", "unmapped": "Hide", "stubZones": {"a": ["::3"]}})),
+            json!({"zone": "own", "unmapped": "Hide", "stubZones": {"a": ["[::3]:53"], "b": ["[::2]:53"]}}).to_string()
+        );
+        assert_eq!(flags.nameserver.pod.extra_args, ["--log-queries"]);
+    }
+
+    #[test]
+    fn every_pod_outranks_tenants_and_runs_only_on_linux() {
+        for (options, class) in [("{}", PRIORITY_CLASS), (r#"{"priorityClassName":"x","nodeSelector":{"a":"b"}}"#, "x")]
+        {
+            let fleet = Flags::for_test(&format!("--nameserver-pod={options}")).nameserver;
+            for template in [template("n", "a", &fleet), of_pool(Pool(0), &fleet)] {
+                let pod = template.spec.unwrap();
+                assert_eq!(pod.priority_class_name.unwrap(), class);
+                assert_eq!(pod.node_selector.unwrap()["kubernetes.io/os"], "linux");
+            }
+        }
     }
 }

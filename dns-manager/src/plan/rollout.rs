@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use dns_gate::WorkspaceDNSSpec;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -13,19 +12,12 @@ use crate::model::{
     object::{Kind, Live},
     pool::Pool,
     rollout::Place,
-    settings,
     snapshot::Snapshot,
 };
 
 /// Changes with the settings, and also when a new manager renders the same settings differently.
 pub(crate) fn revision(fleet: &NameserverFlags) -> String {
-    let (server, _) = settings::server(fleet, &WorkspaceDNSSpec::default());
-    let mut template = json!(pod_template::template("", "", fleet, &server));
-    // Stored revisions were hashed with these two as null where they are unset, which indexing makes them.
-    for field in ["nodeSelector", "priorityClassName"] {
-        let _ = &mut template["spec"][field];
-    }
-    short_hash(&template)
+    short_hash(&json!(pod_template::template("", "", fleet)))
 }
 
 pub(crate) fn pool_revision(fleet: &NameserverFlags) -> String {
@@ -178,11 +170,6 @@ mod tests {
         fn next_in_line(&self) -> Vec<String> {
             self.rollout.next_in_line(&self.crashing).iter().map(WorkspaceId::to_string).collect()
         }
-    }
-
-    #[test]
-    fn stored_settings_give_the_same_pod_so_that_a_new_manager_alone_restarts_no_nameserver() {
-        assert_eq!(revision(&serde_json::from_str(STORED).unwrap()), "335f49cc3228");
     }
 
     #[test]

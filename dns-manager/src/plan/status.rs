@@ -25,7 +25,6 @@ use crate::model::{
     object::Kind,
     problem::{Problem, Reason, Remedy},
     rollout::Place,
-    server::ServerSettings,
     snapshot::{Admission, Member, Snapshot},
 };
 
@@ -87,13 +86,8 @@ fn conditions(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Ti
             last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
         }
     };
-    let unreconciled = [
-        unreadable(snapshot).as_slice(),
-        &refusals(snapshot, plan),
-        &snapshot.settings.invalid,
-        live_settings::ignored_hosts(snapshot).as_slice(),
-    ]
-    .concat();
+    let unreconciled =
+        [unreadable(snapshot).as_slice(), &refusals(snapshot, plan), &snapshot.settings.invalid].concat();
     let mapping_current = match (freshness::verdict(snapshot), old_condition(snapshot, MAPPING_CURRENT)) {
         (Verdict::Faulty(problem), _) => condition(MAPPING_CURRENT, "Current", Some(problem)),
         (Verdict::Pending, Some(old)) => Condition { observed_generation, ..old.clone() },
@@ -135,12 +129,13 @@ fn old_condition<'a>(snapshot: &'a Snapshot, kind: &str) -> Option<&'a Condition
 fn served_zone(snapshot: &Snapshot) -> String {
     let settled = snapshot.object(Kind::Deployment).filter(|deployment| deployment.progress.settled());
     let pod = settled.and_then(|deployment| deployment.live.field::<PodSpec>("/spec/template/spec"));
-    let of_template = |pod| {
-        ServerSettings::zone_flag(&pod)
-            .or_else(|| Some(live_settings::undisputed(snapshot).filter(|_| freshness::has_asked_all(snapshot))?.zone))
+    let runs_only_our_pods = pod.is_some_and(|pod| !kcp::is_kcps(&pod));
+    let served = if runs_only_our_pods && freshness::has_asked_all(snapshot) {
+        live_settings::undisputed(snapshot)
+    } else {
+        live_settings::confirmed(snapshot)
     };
-    let confirmed = live_settings::confirmed(snapshot).map(|settings| settings.zone);
-    match confirmed.or_else(|| pod.filter(|pod| !kcp::is_kcps(pod)).and_then(of_template)) {
+    match served.map(|settings| settings.zone) {
         Some(zone) => zone.to_string(),
         None if !snapshot.status.zone.is_empty() => snapshot.status.zone.clone(),
         None => snapshot.settings.server.zone.to_string(),

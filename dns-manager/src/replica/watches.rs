@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use super::Replica;
 use crate::{
     index::{Event, Work},
-    model::{flags::Feature, labels, names, object::Kind, pod},
+    model::{flags::Feature, labels, names, object::Kind, pod, rows::NodeAgentRow},
 };
 
 const RIGHTS_INTERVAL: Duration = Duration::from_secs(15);
@@ -63,12 +63,12 @@ fn may_admit(client: Client, configuration: String) -> Watch {
     stream::once(ready((Event::MayAdmit(true), true))).chain(stream::repeat(()).filter_map(ask)).boxed()
 }
 
-/// Kubernetes has served ServiceCIDRs since 1.33. An older chart does not grant the right to list them.
+/// Kubernetes has served ServiceCIDRs since 1.33.
 async fn has_service_cidrs(client: &Client) -> bool {
     loop {
         match Api::<ServiceCIDR>::all(client.clone()).list_metadata(&ListParams::default().limit(1)).await {
             Ok(_) => return true,
-            Err(kube::Error::Api(status)) if [403, 404].contains(&status.code) => return false,
+            Err(kube::Error::Api(status)) if status.code == 404 => return false,
             Err(error) => tracing::warn!(error = watch::one_line(&error), "cannot list ServiceCIDRs; will try again"),
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -86,7 +86,7 @@ async fn watches(replica: &Replica) -> Vec<Watch> {
     let host_services: Vec<_> =
         flags.network.host_dns_services.iter().map(|(_, name)| name.as_str()).chain(["kubernetes"]).collect();
     let host_slices = all().labels(&format!("{} in ({})", labels::SERVICE_NAME, host_services.join(",")));
-    let node_caches = all().labels("k8s-app in (node-local-dns,nodelocaldns)");
+    let node_agents = all().labels(NodeAgentRow::SELECTOR);
 
     let mut watches = vec![
         watch("Namespace", Api::all(client()), all(), Event::Namespace),
@@ -94,7 +94,7 @@ async fn watches(replica: &Replica) -> Vec<Watch> {
         watch("Pod", Api::namespaced(client(), sync_target), all(), Event::Pod),
         watch("EndpointSlice", Api::namespaced(client(), sync_target), all(), Event::NameserverSlice),
         watch("EndpointSlice", Api::all(client()), host_slices, Event::HostSlice),
-        watch("DaemonSet", Api::namespaced(client(), "kube-system"), node_caches, Event::NodeCache),
+        watch("DaemonSet", Api::namespaced(client(), "kube-system"), node_agents, Event::NodeAgent),
         owned(Kind::WorkspaceDNS, sync_target, all()),
     ];
     // Unfiltered, because a stranger's object with one of our names matters too.

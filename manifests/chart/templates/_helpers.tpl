@@ -31,10 +31,10 @@ securityContext:
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets: {{ toJson . }}
 {{- end }}
-{{- range $key, $value := pick .Values.manager "nodeSelector" "tolerations" "priorityClassName" }}
-{{- if $value }}
-{{ $key }}: {{ toJson $value }}
-{{- end }}
+nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") (.Values.manager.nodeSelector | default dict) | toJson }}
+priorityClassName: {{ .Values.manager.priorityClassName | default "system-cluster-critical" | quote }}
+{{- with .Values.manager.tolerations }}
+tolerations: {{ toJson . }}
 {{- end }}
 {{- end }}
 

@@ -22,7 +22,7 @@ pub(super) async fn complete(client: &Client, namespace: String, flags: &mut Fla
     let own = pods.list(&named).await.context("cannot look for this pod")?.items.pop().and_then(|pod| pod.spec);
 
     let container = own.iter().flat_map(|pod| &pod.containers).find(|container| container.name == names::MANAGER);
-    flags.nameserver.complete(container.and_then(|container| container.image.as_deref()).unwrap_or_default());
+    flags.nameserver.complete(container.and_then(|container| container.image.as_deref()).unwrap_or_default())?;
     ensure!(
         !flags.nameserver.image.is_empty(),
         "give --image, since there is no pod {} to take it from",

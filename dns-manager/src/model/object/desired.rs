@@ -10,7 +10,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
 
-use super::{Kind, Live, Written};
+use super::{
+    Kind, Live, Written,
+    normal::{comparable, pruned},
+};
 use crate::model::{labels, pool::Seat, sync_target::SyncTarget};
 
 #[derive(Clone, Debug)]
@@ -128,7 +131,9 @@ impl Desired {
             owner_references: self.meta.owner_references.clone(),
             ..live.meta.clone()
         };
-        if meta == live.meta && fields.iter().all(|field| current[field] == body[field]) {
+        let stored = comparable(&current);
+        let wanted = comparable(&body);
+        if meta == live.meta && fields.iter().all(|field| stored[field] == wanted[field]) {
             return None;
         }
         let mut data = current;
@@ -155,20 +160,6 @@ fn merge_marks(live: &Marks, desired: &Marks) -> Marks {
     let marks: BTreeMap<_, _> =
         theirs.chain(desired.iter().flatten()).map(|(key, value)| (key.clone(), value.clone())).collect();
     Some(marks).filter(|marks| !marks.is_empty())
-}
-
-/// Without nulls and empty lists, which the API server leaves out. An empty object stays, since a selector may be one.
-fn pruned(value: Value) -> Value {
-    match value {
-        Value::Array(items) => items.into_iter().map(pruned).collect(),
-        Value::Object(fields) => {
-            let present = fields
-                .into_iter()
-                .filter(|(_, value)| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
-            present.map(|(key, value)| (key, pruned(value))).collect()
-        }
-        value => value,
-    }
 }
 
 #[cfg(test)]

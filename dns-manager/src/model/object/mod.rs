@@ -5,6 +5,7 @@
 mod desired;
 mod kind;
 mod live;
+mod normal;
 mod owned;
 
 pub(crate) use self::{

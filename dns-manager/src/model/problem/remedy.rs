@@ -63,5 +63,4 @@ remedies! {
     RunDoctor: "it needs its ConfigMap and a reply from the host's DNS, and `dns-manager doctor` says which",
     SeeReconciled: "see the Reconciled condition",
     SetPodNetwork: "set --pod-cidr (chart value network.podCIDRs)",
-    UpgradeNameserver: "wait for its upgrade, or clear the chart value nameserver.image",
 }

@@ -77,11 +77,10 @@ fn the_policy_allows_a_stub_server_from_before_it_is_published_until_no_pod_uses
 }
 
 #[test]
-fn an_image_that_may_be_older_gets_the_settings_as_flags_too() {
+fn a_setting_needs_no_new_pod_whatever_the_image() {
     let mut trial = Trial::ready("--image=other");
     trial.set(json!({"zone": "own"}));
-    assert_eq!(trial.changes, "+ConfigMap+Deployment|");
-    assert!(trial.object(Kind::Deployment).to_string().contains("--zone=own"));
+    assert_eq!(trial.changes, "+ConfigMap|");
 }
 
 #[test]
