@@ -28,7 +28,8 @@ lint: ## Run rustfmt, clippy, shellcheck and helm lint, and check the generated 
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	PATH="$$(scripts/tools lint):$$PATH" && \
-		shellcheck -x .ci/run scripts/* tests/run tests/cluster/cluster tests/cluster/*.sh && helm lint --strict --quiet manifests/chart
+		shellcheck -x .ci/run scripts/* tests/run tests/cluster/cluster tests/cluster/*.sh
+	for helm in helm helm3/helm; do "$$(scripts/tools lint)/$$helm" lint --strict --quiet manifests/chart || exit; done
 	scripts/manifests --check
 
 unit: ## Run the tests that need neither root nor a cluster

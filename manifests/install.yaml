@@ -105,6 +105,18 @@ spec:
                 - null
                 nullable: true
                 type: string
+              own:
+                description: |-
+                  Services, as SERVICE.NAMESPACE, and whole namespaces that never come from the base. A hook that runs before its
+                  chart's Services exist waits until this is given, even as an empty list.
+                items:
+                  maxLength: 127
+                  pattern: >-
+                    ^[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?([.][a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$
+                  type: string
+                maxItems: 256
+                nullable: true
+                type: array
               replicas:
                 description: How many nameserver pods to run, in the mode Dedicated.
                 format: int32
@@ -237,6 +249,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              hostNameservers:
+                description: The addresses of the host's DNS. They are taken out of a pod's own nameservers.
+                items:
+                  type: string
+                type: array
               nameservers:
                 default: []
                 description: The nameserver's addresses, the primary IP family first.
@@ -256,6 +273,13 @@ spec:
                   The member host namespaces that the nameserver has in its mapping, each with
                   its name in the workspace.
                 type: object
+              nodeSearches:
+                description: >-
+                  The nodes' own search domains, which follow the cluster's in a pod's search
+                  path.
+                items:
+                  type: string
+                type: array
               pool:
                 description: The pool that serves the workspace, if one does.
                 nullable: true
@@ -354,6 +378,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [watch, patch]
+  # To see whether a preview's pod belongs to a hook of Helm or Argo CD.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets, daemonsets]
+    verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [workspace-dns-workspace-dns]

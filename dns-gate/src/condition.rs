@@ -14,5 +14,5 @@ pub const UP_TO_DATE: &str = "UpToDate";
 pub const ISOLATED: &str = "Isolated";
 /// Every pod of the workspace that wants cluster DNS asks its nameserver. It is present only with admission.
 pub const PODS_SERVED: &str = "PodsServed";
-/// The settings in the member namespaces' annotations are in use. It is present only where one has the annotation.
+/// The settings in the member namespaces' annotations are in use. It is present only where there are such settings.
 pub const ANNOTATION_ACCEPTED: &str = "AnnotationAccepted";

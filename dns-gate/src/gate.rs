@@ -58,7 +58,7 @@ impl WorkspaceDNS {
         let status = self.ready()?;
         let namespace =
             status.namespaces.get(host_namespace).ok_or_else(|| Shut::Unmapped(host_namespace.to_owned()))?;
-        Ok(PodDns::new(status.nameservers.clone(), &status.zone, namespace))
+        Ok(PodDns::of_status(status, namespace))
     }
 }
 

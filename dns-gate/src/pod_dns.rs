@@ -1,6 +1,10 @@
 //! The DNS settings that point a pod at its workspace's nameserver.
 
+use std::net::IpAddr;
+
 use k8s_openapi::api::core::v1::{PodDNSConfigOption, PodSpec};
+
+use crate::WorkspaceDNSStatus;
 
 /// The API server's limits, which are also where the kubelet cuts its own merge.
 const MAX_NAMESERVERS: usize = 3;
@@ -17,12 +21,31 @@ pub struct PodDns {
     pub zone: String,
     /// The pod's namespace, in the workspace's terms.
     pub namespace: String,
+    /// The addresses of the host's DNS, which a pod must not have as a further nameserver.
+    pub host_nameservers: Vec<String>,
+    /// The nodes' own search domains, which the kubelet would put after the cluster's.
+    pub node_searches: Vec<String>,
 }
 
 impl PodDns {
     /// Settings from their parts. [`Gate`](crate::Gate) gives them ready-made.
     pub fn new(nameservers: Vec<String>, zone: impl Into<String>, namespace: impl Into<String>) -> Self {
-        Self { nameservers, zone: zone.into(), namespace: namespace.into() }
+        Self {
+            nameservers,
+            zone: zone.into(),
+            namespace: namespace.into(),
+            host_nameservers: Vec::new(),
+            node_searches: Vec::new(),
+        }
+    }
+
+    /// The settings that a status gives to one of the workspace's namespaces, whether or not the gate is open.
+    pub fn of_status(status: &WorkspaceDNSStatus, namespace: &str) -> Self {
+        Self {
+            host_nameservers: status.host_nameservers.clone(),
+            node_searches: status.node_searches.clone(),
+            ..Self::new(status.nameservers.clone(), &status.zone, namespace)
+        }
     }
 
     /// The same for another namespace of the workspace, where a syncer puts several into one host namespace.
@@ -35,6 +58,17 @@ impl PodDns {
     pub fn searches(&self) -> [String; 3] {
         let Self { zone, namespace, .. } = self;
         [format!("{namespace}.svc.{zone}"), format!("svc.{zone}"), zone.clone()]
+    }
+
+    /// Those three, and then the nodes' own.
+    pub fn search_path(&self) -> Vec<String> {
+        merge(self.searches().into(), Some(self.node_searches.clone()), MAX_SEARCHES)
+    }
+
+    /// Whether an address is the host's DNS, in whichever spelling.
+    pub fn is_host_nameserver(&self, address: &str) -> bool {
+        let Ok(address) = address.parse::<IpAddr>() else { return false };
+        self.host_nameservers.iter().any(|host| host.parse() == Ok(address))
     }
 
     /// Whether the kubelet would give this pod the cluster's DNS. Other pods are left alone.
@@ -55,8 +89,11 @@ impl PodDns {
         let config = pod.dns_config.get_or_insert_default();
         // The kubelet gives one nameserver too, and scripts that read resolv.conf count on that.
         let first = self.nameservers.iter().take(1).cloned().collect();
-        config.nameservers = Some(merge(first, config.nameservers.take(), MAX_NAMESERVERS));
-        let mut searches = merge(self.searches().into(), config.searches.take(), MAX_SEARCHES);
+        // musl asks every nameserver at once and takes the first reply, and the host's DNS knows no workspace's names.
+        let mut own = config.nameservers.take().unwrap_or_default();
+        own.retain(|address| !self.is_host_nameserver(address));
+        config.nameservers = Some(merge(first, Some(own), MAX_NAMESERVERS));
+        let mut searches = merge(self.search_path(), config.searches.take(), MAX_SEARCHES);
         while searches.join(" ").len() > MAX_SEARCH_CHARACTERS {
             searches.pop();
         }
@@ -105,6 +142,21 @@ mod tests {
         assert_eq!(applied(json!({"dnsConfig": own})), expected);
         let long: Vec<_> = (0..32).map(|n| format!("{n:0>100}")).collect();
         assert_eq!(applied(json!({"dnsConfig": {"searches": long}}))["searches"].as_array().unwrap().len(), 23);
+    }
+
+    #[test]
+    fn the_hosts_dns_is_dropped_and_the_nodes_domains_come_before_the_pods_own() {
+        let dns = PodDns {
+            host_nameservers: vec!["10.96.0.10".into(), "fd00::a".into()],
+            node_searches: vec!["node.example".into()],
+            ..PodDns::new(vec!["10.96.0.5".into()], "z", "shop")
+        };
+        let own = json!({"nameservers": ["10.96.0.10", "FD00:0::A", "192.0.2.1"], "searches": ["corp"]});
+        let mut pod: PodSpec = serde_json::from_value(json!({"dnsConfig": own})).unwrap();
+        dns.apply(&mut pod);
+        let config = pod.dns_config.unwrap();
+        assert_eq!(config.nameservers.unwrap(), ["10.96.0.5", "192.0.2.1"]);
+        assert_eq!(config.searches.unwrap(), ["shop.svc.z", "svc.z", "z", "node.example", "corp"]);
     }
 
     #[test]

@@ -76,6 +76,11 @@ pub struct WorkspaceDNSSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub base: Option<String>,
+    /// Services, as SERVICE.NAMESPACE, and whole namespaces that never come from the base. A hook that runs before its
+    /// chart's Services exist waits until this is given, even as an empty list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256), inner(length(max = 127), regex(pattern = KEY)))]
+    pub own: Option<Vec<String>>,
     /// Names outside the cluster zones, or *. and such a name. Each leads to SERVICE.NAMESPACE in the workspace, to an
     /// address, or to a list of addresses.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -121,6 +126,12 @@ pub struct WorkspaceDNSStatus {
     /// The cluster domain for pods' search paths.
     #[serde(default)]
     pub zone: String,
+    /// The addresses of the host's DNS. They are taken out of a pod's own nameservers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_nameservers: Vec<String>,
+    /// The nodes' own search domains, which follow the cluster's in a pod's search path.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub node_searches: Vec<String>,
     /// The member host namespaces that the nameserver has in its mapping, each with its name in the workspace.
     #[serde(default)]
     pub namespaces: BTreeMap<String, String>,

@@ -64,7 +64,9 @@ impl Cluster {
     }
 
     pub(crate) fn snapshot(&mut self, id: &str) -> Snapshot {
-        self.0.snapshot(&WorkspaceId::stored(id), Memory::default())
+        let snapshot = self.0.snapshot(&WorkspaceId::stored(id), Memory::default());
+        self.0.note_dependencies(&snapshot);
+        snapshot
     }
 }
 

@@ -14,6 +14,7 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use tokio::sync::watch;
 
 use crate::{
+    departure::Leave,
     ids::WorkspaceId,
     metrics,
     roster::{Enrolled, Roster},
@@ -28,8 +29,7 @@ pub(crate) struct Control {
     pub(crate) api_contact: Mutex<Option<Instant>>,
     /// A pod that starts beside a serving one stays unready until this time.
     pub(crate) not_ready_before: Mutex<Option<Instant>>,
-    /// Whether this pod may stop without leaving a workspace unserved.
-    pub(crate) replaced: watch::Sender<bool>,
+    pub(crate) leave: watch::Sender<Leave>,
     is_pool: bool,
     api_silence: Gauge,
     monitor: Arc<Monitor>,
@@ -44,7 +44,7 @@ impl Control {
             has_loaded: AtomicBool::new(false),
             api_contact: Mutex::default(),
             not_ready_before: Mutex::default(),
-            replaced: watch::Sender::new(false),
+            leave: watch::Sender::default(),
             is_pool,
             api_silence: metrics::add(&mut registry, "api_silence_seconds", "Time since the API server last answered"),
             monitor,

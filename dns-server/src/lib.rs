@@ -4,6 +4,7 @@ mod answer;
 mod config;
 mod control;
 mod datagrams;
+mod departure;
 mod ids;
 mod listen;
 mod mailbox;

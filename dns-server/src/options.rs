@@ -71,11 +71,11 @@ pub struct Options {
     #[arg(long, env = "COUNTED_NAMES", default_value_t = 1024, value_name = "COUNT")]
     #[arg(value_parser = clap::value_parser!(u16).range(..=8192))]
     counted_names: u16,
-    /// How long to keep answering after SIGTERM, while kube-proxy turns traffic away
+    /// How long to keep answering after SIGTERM and any handover, while kube-proxy turns traffic away
     #[arg(long, env = "LAME_DUCK", default_value = "15s", value_name = "DURATION")]
     #[arg(value_parser = humantime::parse_duration)]
     pub(crate) lame_duck: Duration,
-    /// How long to stay ready after SIGTERM, until the ConfigMap names this pod as replaced; the lame duck follows
+    /// How long to wait after SIGTERM for the ConfigMap to name this pod as replaced, and then as unrouted
     #[arg(long, env = "HANDOVER", value_name = "DURATION", value_parser = humantime::parse_duration)]
     #[arg(requires = "pod_name", conflicts_with = "mapping")]
     pub(crate) handover: Option<Duration>,

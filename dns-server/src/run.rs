@@ -6,11 +6,12 @@ use anyhow::bail;
 use daemon::{connections, process::Signals};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tracing::{field::display, info, warn};
+use tracing::{field::display, info};
 
 use crate::{
     Options,
     control::Control,
+    departure::Departure,
     metrics::{self, UpstreamMetrics},
     roster::Roster,
     server, source,
@@ -38,8 +39,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     info!(dns, pool = options.pool, http = %http.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
 
     let shutdown = async {
-        let successor = await_successor(&control, options.handover);
-        signals.lame_duck(successor, options.lame_duck, || control.begin_shutdown()).await;
+        let departure = Departure {
+            handover: options.handover,
+            lame_duck: options.lame_duck,
+            leave: control.leave.subscribe(),
+            turn_unready: || control.begin_shutdown(),
+            count_queries: || server.arrivals(),
+        };
+        departure.follow(signals).await;
         let _ = tokio::time::timeout(DEADLINE + Duration::from_secs(1), server.drain()).await;
         // The last replies to TCP clients are written on their tasks' next turn.
         tokio::time::sleep(Duration::from_millis(10)).await;
@@ -53,14 +60,4 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         shutdown.map(Ok).boxed_local(),
     ];
     FuturesUnordered::from_iter(parts).next().await.unwrap_or(Ok(()))
-}
-
-/// kube-proxy falls back on a terminating pod only while its readiness probe passes, so the pod stays ready meanwhile.
-async fn await_successor(control: &Control, longest: Option<Duration>) {
-    let Some(longest) = longest else { return };
-    info!(at_most = ?longest, "asked to stop; serving until another pod is ready");
-    let mut replaced = control.replaced.subscribe();
-    if tokio::time::timeout(longest, replaced.wait_for(|replaced| *replaced)).await.is_err() {
-        warn!("dns-manager has reported no other ready pod in time; lookups fail until there is one");
-    }
 }

@@ -41,7 +41,8 @@ fn gated_pods(home: &str, workspace: usize) -> Vec<Value> {
         (format!("{home}-{}", workspace * 3), address_of(home, &format!("nameserver-w{workspace}")));
     let pods = (0..PODS_EACH).map(|n| {
         let mut pod = pod(&namespace, &format!("w{workspace}-{n}"), "");
-        pod["metadata"]["labels"] = json!({"workspacedns.dev/manager": home, "gated": "once"});
+        pod["metadata"]["labels"] = json!({"gated": "once"});
+        pod["metadata"]["annotations"] = json!({"workspacedns.dev/manager": home});
         pod["spec"]["schedulingGates"] = json!([{"name": "workspacedns.dev/ready"}]);
         pod["spec"]["dnsPolicy"] = json!("None");
         pod["spec"]["dnsConfig"] = json!({"nameservers": [address], "searches": ["n0.svc.cluster.local"]});

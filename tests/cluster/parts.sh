@@ -125,7 +125,8 @@ start() {
       --cert-dir /run/node/kubelet-pki --hostname-override "$NODE" --node-ip "${IP4[$NODE]},${IP6[$NODE]}") ;;
     kube-proxy) args=(
       --kubeconfig "$KUBECONFIG" --hostname-override "$NODE" --proxy-mode "${PROXY_MODE[$NODE]}"
-      --cluster-cidr "$POD_CIDRS" --conntrack-max-per-core 0 --oom-score-adj 0) ;;
+      --cluster-cidr "$POD_CIDRS" --conntrack-max-per-core 0 --oom-score-adj 0
+      --iptables-min-sync-period "${MIN_SYNC_PERIOD:-1s}") ;;
     enforcer) program=$DIR/enforcer args=("$NODE") ;;
     coredns) args=(-conf "$DIR/Corefile") ;;
     workspace-apiserver-[123]) program=kube-apiserver args=(

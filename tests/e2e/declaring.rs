@@ -2,10 +2,11 @@
 
 use workspace_dns_tests::*;
 
-fn release() -> Share<Release> {
-    static RELEASE: Shared<Release> = Shared::new();
+also_with_helm_3!(a_chart_owns_it_whether_it_comes_with_the_namespace_or_in_a_later_version);
+
+fn install() -> Release {
     // No node has this label, since these tests need no nameserver to run.
-    RELEASE.get(|| Release::install("declare", json!({"nameserver": {"nodeSelector": {"no": "node"}}})))
+    Release::install("declare", json!({"manager": {"replicas": 1}, "nameserver": {"nodeSelector": {"no": "node"}}}))
 }
 
 fn declared(release: &Release, workspace: &str) -> Value {
@@ -14,7 +15,7 @@ fn declared(release: &Release, workspace: &str) -> Value {
 
 #[test]
 fn kubectl_applies_it_before_or_after_its_namespace() {
-    let release = release();
+    let release = install();
     for n in 0..10 {
         let workspace = format!("k{n}");
         let [namespace, _] = release.member(&workspace, "shop");
@@ -27,7 +28,7 @@ fn kubectl_applies_it_before_or_after_its_namespace() {
 
 #[test]
 fn a_chart_owns_it_whether_it_comes_with_the_namespace_or_in_a_later_version() {
-    let release = release();
+    let release = install();
     let chart = tempfile::tempdir().unwrap();
     let write = |file: &str, content: Value| std::fs::write(chart.path().join(file), content.to_string()).unwrap();
     std::fs::create_dir(chart.path().join("templates")).unwrap();
@@ -40,11 +41,15 @@ fn a_chart_owns_it_whether_it_comes_with_the_namespace_or_in_a_later_version() {
     write("templates/account.yaml", release.member("slow", "shop")[1].clone());
     write("templates/pod.yaml", pod(&release.host_name("slow-shop"), "bare", ""));
     write("templates/dns-slow.yaml", declared(&release, "slow"));
-    let install = || release.helm(&format!("upgrade --install app {}", chart.path().display()), "").ok();
-    install();
+    let install = || release.helm(&format!("upgrade --install app {}", chart.path().display()), "");
+    if sh("helm version --short").ok().starts_with("v3.") {
+        // Helm 3 does not apply over the one that the manager has made meanwhile.
+        install().refused("already exists");
+    }
+    install().ok();
     release.await_condition("later", "Reconciled", "Reconciled");
     write("templates/dns-later.yaml", declared(&release, "later"));
-    install();
+    install().ok();
     for workspace in ["now", "slow", "later"] {
         assert_eq!(release.kubectl().get(&format!("wsdns {workspace}"))["spec"]["zone"], "declared.example");
     }

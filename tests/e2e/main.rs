@@ -22,6 +22,8 @@ mod pools;
 mod previews;
 mod repair;
 mod rollout;
+mod safe_defaults;
+mod safe_previews;
 mod syncer;
 mod tenants_software;
 mod upgrade;

@@ -74,6 +74,8 @@ fn an_own_service_wins_even_with_no_ready_pod_and_deleting_it_falls_back_on_the_
     assert_eq!((found.code, found.out.as_str()), (0, ""));
 
     within(&own).ok("delete service db");
+    until(|| release.manager("explain pr db").out, |said| said.contains("db.shop is dark"));
+    assert_eq!(client.resolve("db"), "");
     becomes(stagings.as_str(), || client.resolve("db"));
     assert!(!release.mapping("staging").to_string().contains(&own));
 }

@@ -23,6 +23,19 @@ pub fn signal(pod: &Value, signal: &str) {
     cluster(&format!("--node {} signal {signal} {container}", text(&pod["spec"]["nodeName"])));
 }
 
+/// Restarts kube-proxy on each node with this `minSyncPeriod`.
+#[track_caller]
+pub fn restart_kube_proxy(min_sync_period: &str) {
+    for node in NODES {
+        let on_node = format!("tests/cluster/cluster --node {node}");
+        sh(&format!("{on_node} stop kube-proxy")).ok();
+        sh(&format!("env MIN_SYNC_PERIOD={min_sync_period} {on_node} start kube-proxy")).ok();
+        let settings = || sh(&format!("{on_node} run busybox wget -qO- http://127.0.0.1:10249/configz")).out;
+        until(settings, |settings| settings.to_lowercase().contains(&format!("minsyncperiod\":\"{min_sync_period}")));
+    }
+    await_nodes();
+}
+
 /// Waits until every node takes pods, and routes a new Service. After an outage, kube-proxy backs off for a while.
 #[track_caller]
 pub fn await_nodes() {

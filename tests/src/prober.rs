@@ -4,22 +4,34 @@ use serde_json::{Value, json};
 
 use crate::{Client, NODES, pod, until, within};
 
-/// For each pod.
+/// For each pod, from new ports, and as many again on sockets that it keeps.
 const PER_SECOND: u32 = 25;
 
 /// One or more such pods.
 pub struct Prober(Vec<Client>);
 
 /// What a [`Prober`] has seen so far.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Lookups {
     /// How many got an address.
     pub answered: u64,
-    /// A line for each that did not.
+    /// How many of those were asked on a kept socket.
+    pub answered_on_kept: u64,
+    /// A line for each lookup that got none.
     pub losses: Vec<String>,
 }
 
 impl Lookups {
+    /// Those that came after `earlier`, a reading of the same pods.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            answered: self.answered - earlier.answered,
+            answered_on_kept: self.answered_on_kept - earlier.answered_on_kept,
+            losses: self.losses.iter().filter(|loss| !earlier.losses.contains(loss)).cloned().collect(),
+        }
+    }
+
     /// From the first loss to the last.
     pub fn outage_seconds(&self) -> f64 {
         let times = || self.losses.iter().map(|loss| loss.split(' ').nth(2).unwrap().parse::<f64>().unwrap());
@@ -33,9 +45,24 @@ impl Lookups {
     }
 }
 
+impl std::iter::Sum for Lookups {
+    fn sum<I: Iterator<Item = Self>>(readings: I) -> Self {
+        let mut all = Self::default();
+        for lookups in readings {
+            all.answered += lookups.answered;
+            all.answered_on_kept += lookups.answered_on_kept;
+            all.losses.extend(lookups.losses);
+        }
+        all
+    }
+}
+
 impl std::fmt::Display for Lookups {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} of {}", self.losses.len(), self.answered + self.losses.len() as u64)
+        let lost = self.losses.len() as u64;
+        let lost_on_kept = self.losses.iter().filter(|loss| loss.contains("kept socket")).count() as u64;
+        write!(f, "{lost} of {}", self.answered + lost)?;
+        write!(f, " ({lost_on_kept} of {} on kept sockets)", self.answered_on_kept + lost_on_kept)
     }
 }
 
@@ -93,8 +120,9 @@ impl Prober {
     pub fn lookups(&self) -> Lookups {
         let mut lookups = Lookups::default();
         for log in self.await_reports(6) {
-            let answered = log.lines().rev().find_map(|line| line.strip_prefix("answered ")?.split(' ').next());
-            lookups.answered += answered.unwrap().parse::<u64>().unwrap();
+            let report = Vec::from_iter(log.lines().rfind(|line| line.starts_with("answered")).unwrap().split(' '));
+            lookups.answered += report[1].parse::<u64>().unwrap();
+            lookups.answered_on_kept += report[3].parse::<u64>().unwrap();
             lookups.losses.extend(log.lines().filter(|line| line.starts_with("loss")).map(str::to_owned));
         }
         lookups

@@ -1,6 +1,7 @@
 //! Running programs.
 
 use std::{
+    cell::Cell,
     io::Write,
     path::PathBuf,
     process::{Child, Command, Stdio},
@@ -44,12 +45,44 @@ impl Drop for Running {
     }
 }
 
+thread_local! {
+    static USES_HELM_3: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a test in which `helm` is Helm 3, and not 4.
+pub fn with_helm_3(test: impl FnOnce()) {
+    USES_HELM_3.set(true);
+    assert!(sh("helm version --short").ok().starts_with("v3."));
+    test();
+    USES_HELM_3.set(false);
+}
+
+/// Runs these tests of the calling module a second time, through [`with_helm_3`].
+#[macro_export]
+macro_rules! also_with_helm_3 {
+    ($($(#[$attribute:meta])* $test:ident),* $(,)?) => {
+        mod helm_3 {
+            $(#[test]
+            $(#[$attribute])*
+            fn $test() {
+                $crate::with_helm_3(super::$test);
+            })*
+        }
+    };
+}
+
+fn search_path() -> String {
+    let path = setting("PATH");
+    if USES_HELM_3.get() { format!("{}/bin/helm3:{path}", setting("WORKSPACE_DNS_CACHE")) } else { path }
+}
+
 /// Runs a program with `input` on its standard input.
 pub fn run<'a>(words: impl IntoIterator<Item = &'a str>, input: &str) -> Ran {
     let mut words = words.into_iter();
     let program = words.next().unwrap();
     let child = Command::new(program)
         .args(words)
+        .env("PATH", search_path())
         .current_dir(repository())
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

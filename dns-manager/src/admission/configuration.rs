@@ -9,6 +9,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 
+use super::path::secret_path;
 use crate::model::{
     flags::Flags,
     labels, names,
@@ -51,8 +52,12 @@ pub(super) fn configuration(
          || !has(object.spec.dnsConfig) || object.spec.dnsConfig != oldObject.spec.dnsConfig)",
     );
 
-    let service =
-        ServiceReference { namespace: namespace.clone(), name: names::MANAGER.into(), port: Some(443), path: None };
+    let service = ServiceReference {
+        namespace: namespace.clone(),
+        name: names::MANAGER.into(),
+        port: Some(443),
+        path: Some(secret_path(sync_target)),
+    };
     let on_create = MutatingWebhook {
         name: names::WEBHOOK.into(),
         client_config: WebhookClientConfig { service: Some(service), ca_bundle: Some(trusted), url: None },

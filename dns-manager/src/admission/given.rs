@@ -17,21 +17,20 @@ pub(super) fn without_given(pod: &PodSpec, is_given: impl Fn(&str) -> bool) -> O
 }
 
 /// Whether an update only sets the pod's DNS settings back to what its author wrote, as `kubectl apply` does.
-pub(super) fn only_undoes_ours(old: &PodSpec, new: &PodSpec, is_given: impl Fn(&str) -> bool) -> bool {
+/// `dns` is what its namespace's pods are given now.
+pub(super) fn only_undoes_ours(old: &PodSpec, new: &PodSpec, dns: &PodDns, is_given: impl Fn(&str) -> bool) -> bool {
     let Some(written) = without_given(old, &is_given) else { return false };
     // A patch may have replaced some of the fields and left our values in the others.
     let own = |config: Option<&PodDNSConfig>| {
         let config = config.cloned().unwrap_or_default();
         let given_searches = old.dns_config.iter().flat_map(|config| config.searches.iter().flatten()).take(3);
-        let (mut nameservers, mut searches, mut options) = (
-            config.nameservers.unwrap_or_default(),
-            config.searches.unwrap_or_default(),
-            config.options.unwrap_or_default(),
-        );
-        nameservers.retain(|address| !is_given(address));
+        let mut nameservers = config.nameservers.unwrap_or_default();
+        let mut searches = config.searches.unwrap_or_default();
+        let mut options = config.options.unwrap_or_default();
+        nameservers.retain(|address| !is_given(address) && !dns.is_host_nameserver(address));
         // Admission keeps as many as fit beside ours.
         nameservers.truncate(2);
-        searches.retain(|search| !given_searches.clone().any(|given| given == search));
+        searches.retain(|search| !given_searches.clone().chain(&dns.node_searches).any(|given| given == search));
         options.retain(|option| (option.name.as_deref(), option.value.as_deref()) != (Some("ndots"), Some("5")));
         (nameservers, searches, options)
     };
@@ -75,14 +74,18 @@ mod tests {
     #[test]
     fn an_update_is_taken_for_a_repeat_only_if_it_changes_nothing_of_the_pods_own() {
         let own = json!({"nameservers": ["192.0.2.1"], "searches": ["corp"]});
+        let mut dns = PodDns::new(Vec::new(), "z", "shop");
+        dns.host_nameservers = vec!["10.96.0.10".into()];
+        let with_the_hosts = json!({"nameservers": ["10.96.0.10", "192.0.2.1"], "searches": ["corp"]});
         for (case, new, is_repeat) in [
+            ("with the host's DNS", json!({"dnsPolicy": "ClusterFirst", "dnsConfig": with_the_hosts}), true),
             ("policy alone", json!({"dnsPolicy": "ClusterFirst", "dnsConfig": patched().dns_config}), true),
             ("as written", json!({"dnsPolicy": "ClusterFirst", "dnsConfig": own}), true),
             ("lists alone", json!({"dnsPolicy": "None", "dnsConfig": own}), true),
             ("another policy", json!({"dnsPolicy": "Default", "dnsConfig": own}), false),
             ("its own dropped", json!({"dnsPolicy": "ClusterFirst"}), false),
         ] {
-            assert_eq!(only_undoes_ours(&patched(), &spec(new), is_given), is_repeat, "{case}");
+            assert_eq!(only_undoes_ours(&patched(), &spec(new), &dns, is_given), is_repeat, "{case}");
         }
     }
 }

@@ -5,11 +5,14 @@ mod decision;
 mod given;
 mod hold;
 mod namespace;
+mod path;
+mod preview;
 mod registration;
 mod release;
 mod review;
 mod server;
 mod tls;
+mod verdict;
 
 use std::sync::Arc;
 
@@ -26,6 +29,7 @@ const LARGE_REVIEWS: usize = 8;
 pub(crate) struct Webhook {
     replica: Arc<Replica>,
     certificate: Arc<tls::Served>,
+    path: path::PathCheck,
     /// Asks for the certificates and the configuration to be put right.
     maintenance: Queue<()>,
     large_reviews: Semaphore,
@@ -36,6 +40,7 @@ pub(crate) struct Webhook {
 impl Webhook {
     pub(crate) fn new(replica: Arc<Replica>) -> Self {
         Self {
+            path: path::PathCheck::new(&replica.sync_target),
             replica,
             certificate: Arc::default(),
             maintenance: Queue::default(),

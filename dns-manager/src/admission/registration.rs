@@ -3,7 +3,7 @@
 //! Any replica creates what is missing, because the leader may be an older one without admission. Only the leader
 //! changes what exists, so that two versions never fight.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Instant};
 
 use daemon::queue::{Next, Priority};
 use k8s_openapi::jiff::Timestamp;
@@ -55,6 +55,7 @@ impl Webhook {
         let Some(certificates) = stored().as_deref().and_then(Certificates::read) else { return Ok(Next::Idle) };
 
         let registered = || live(Kind::MutatingWebhookConfiguration, "", &names::webhook_configuration(sync_target));
+        registered().inspect(|configuration| self.path.observe(configuration, Instant::now()));
         let wanted =
             configuration(&replica.flags, &replica.sync_target, certificates.bundle(), registered().as_deref());
         put(replica, &wanted, registered()).await?;

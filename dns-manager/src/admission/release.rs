@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use daemon::queue::{Next, Priority, Queue};
+use daemon::{
+    process::one_line,
+    queue::{Next, Priority, Queue},
+};
 use futures::{StreamExt, stream};
 use k8s_openapi::{
     api::core::v1::{ObjectReference, Pod},
@@ -20,13 +23,14 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{
-    hold,
-    namespace::{self, EffectiveMembership},
-};
+use super::verdict::{self, Verdicts};
 use crate::{
     index::Task,
-    model::{labels, problem::Problem, rows::GatedRow},
+    model::{
+        labels,
+        problem::{Problem, Reason, Remedy},
+        rows::GatedRow,
+    },
     replica::{
         Replica,
         write::{Failure, unless_gone},
@@ -51,13 +55,21 @@ pub(crate) struct GatedPods {
     /// The namespaces with pods that may be ready to release.
     pub(crate) releases: Queue<String>,
     explanations: Queue<String>,
+    /// By namespace, the pods that must go on waiting, and why.
+    held: Mutex<HashMap<String, Vec<(GatedRow, Problem)>>>,
     /// By namespace, the Events that have been recorded.
     explained: Mutex<HashMap<String, HashSet<Explanation>>>,
 }
 
 impl GatedPods {
     pub(crate) fn new(replica: Arc<Replica>) -> Self {
-        Self { replica, releases: Queue::default(), explanations: Queue::default(), explained: Mutex::default() }
+        Self {
+            replica,
+            releases: Queue::default(),
+            explanations: Queue::default(),
+            held: Mutex::default(),
+            explained: Mutex::default(),
+        }
     }
 
     pub(crate) async fn run(&self) -> Infallible {
@@ -79,49 +91,43 @@ impl GatedPods {
         self.explained.lock().clear();
     }
 
-    /// Each gated pod of a namespace, and why it must go on waiting, if it must.
-    async fn holds(&self, namespace: &str) -> kube::Result<Vec<(GatedRow, Option<Problem>)>> {
-        let pods = self.replica.index.lock().gated_pods(namespace);
-        if pods.is_empty() {
-            return Ok(Vec::new());
-        }
-        let membership = namespace::membership(&self.replica, namespace).await?;
-        let index = self.replica.index.lock();
-        let hold = |pod: &GatedRow| match &membership {
-            _ if !pod.has_gate => None,
-            EffectiveMembership::Member(id, _) => hold::in_member(pod, namespace, index.resource(id).as_deref()),
-            EffectiveMembership::Broken(problem) => {
-                Some(Problem { fault: format!("the pod waits, because {}", problem.fault), ..problem.clone() })
-            }
-            EffectiveMembership::Outsider => hold::in_outsider(pod, |address| index.answers_anyone(address)),
-        };
-        Ok(pods.iter().map(|pod| (pod.clone(), hold(pod))).collect())
-    }
-
     async fn release_all(&self, namespace: &str) -> Result<Next, Failure> {
-        let (free, held): (Vec<_>, Vec<_>) =
-            self.holds(namespace).await?.into_iter().partition(|(_, hold)| hold.is_none());
+        let Verdicts { free, mut held, next } = verdict::on_gated_pods(&self.replica, namespace).await?;
+        let client = &self.replica.leader_client;
+        let try_release = async |pod: GatedRow| {
+            let result = release(client, namespace, &pod.name, pod.uid.as_deref()).await;
+            Some((pod, result.err()?))
+        };
+        // One pod that cannot be patched does not keep the others waiting.
+        let results: Vec<_> = stream::iter(free).map(try_release).buffer_unordered(CONCURRENT_RELEASES).collect().await;
+        let mut failure = None;
+        for (pod, error) in results.into_iter().flatten() {
+            let fault = format!("the API server refuses to lift the pod's scheduling gate: {}", one_line(&error));
+            held.push((pod, Problem::new(Reason::ReleaseRefused, fault, Remedy::AllowRelease)));
+            failure = Some(error);
+        }
         if held.is_empty() {
+            self.held.lock().remove(namespace);
             self.explained.lock().remove(namespace);
         } else {
+            self.held.lock().insert(namespace.to_owned(), held);
             self.explanations.push(namespace.to_owned(), Priority::Urgent);
         }
-        let client = &self.replica.leader_client;
-        let releases = free.iter().map(|(pod, _)| release(client, namespace, &pod.name, pod.uid.as_deref()));
-        // One pod that cannot be patched does not keep the others waiting.
-        let results: Vec<_> = stream::iter(releases).buffer_unordered(CONCURRENT_RELEASES).collect().await;
-        results.into_iter().collect::<kube::Result<()>>()?;
-        Ok(Next::Idle)
+        failure.map_or(Ok(next), |error| Err(error.into()))
     }
 
     async fn explain_waits(&self, namespace: &str) -> Result<Next, Failure> {
-        let holds = self.holds(namespace).await?;
+        let held = self.held.lock().get(namespace).cloned().unwrap_or_default();
         let earlier = self.explained.lock().remove(namespace).unwrap_or_default();
-        let (mut explained, mut recorded, mut next) = (HashSet::new(), 0, Next::Idle);
-        for (pod, problem) in holds.iter().filter_map(|(pod, hold)| Some((pod, hold.as_ref()?))) {
+        let mut explained = HashSet::new();
+        let mut recorded = 0;
+        let mut next = Next::Idle;
+        for (pod, problem) in &held {
             let explanation = (pod.uid.clone(), problem.message());
             if !earlier.contains(&explanation) {
-                if recorded == EVENTS_PER_RUN || Timestamp::now().duration_since(pod.created) < QUIET_WAIT {
+                let needs_a_person = problem.reason == Reason::WaitingForOwn;
+                let is_ordinary = !needs_a_person && Timestamp::now().duration_since(pod.created) < QUIET_WAIT;
+                if recorded == EVENTS_PER_RUN || is_ordinary {
                     next = Next::After(Duration::from_secs(2), Priority::Urgent);
                     continue;
                 }
@@ -148,10 +154,9 @@ fn reference(namespace: &str, pod: &GatedRow) -> ObjectReference {
     }
 }
 
-/// Removes our gate and our label, and leaves any others. With `uid`, a later pod of the same name is left alone.
+/// Removes our gate, and leaves any others. With `uid`, a later pod of the same name is left alone.
 pub(crate) async fn release(client: &Client, namespace: &str, name: &str, uid: Option<&str>) -> kube::Result<()> {
     let mut patch = json!({
-        "metadata": {"labels": {labels::MANAGER: null}},
         "spec": {"schedulingGates": [{"name": labels::SCHEDULING_GATE, "$patch": "delete"}]},
     });
     if let Some(uid) = uid {

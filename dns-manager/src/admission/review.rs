@@ -11,7 +11,10 @@ use k8s_openapi::{
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::model::pod_dns::LIQO_OFFLOADED;
+use crate::model::{
+    hook::{self, Origin, Workload},
+    pod_dns::LIQO_OFFLOADED,
+};
 
 /// The API server allows 2 KiB of search domains, so only nonsense comes near this.
 const LARGEST_SETTINGS: usize = 8 << 10;
@@ -40,8 +43,17 @@ struct Pod {
 
 #[derive(Deserialize)]
 struct Metadata {
-    labels: Option<IgnoredAny>,
     annotations: Option<Annotations>,
+    #[serde(rename = "ownerReferences")]
+    owners: Option<Vec<OwnerMark>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct OwnerMark {
+    api_version: Option<String>,
+    kind: Option<String>,
+    name: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -50,6 +62,16 @@ struct Annotations {
     nameserver: Option<String>,
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<IgnoredAny>,
+    #[serde(rename = "openshift.io/scc")]
+    scc: Option<IgnoredAny>,
+    #[serde(rename = "security.openshift.io/validated-scc-subject-type")]
+    scc_subject: Option<String>,
+    #[serde(rename = "helm.sh/hook")]
+    helm_hook: Option<String>,
+    #[serde(rename = "argocd.argoproj.io/hook")]
+    argo_hook: Option<String>,
+    #[serde(rename = "argocd.argoproj.io/sync-wave")]
+    argo_wave: Option<String>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -83,10 +105,12 @@ impl Spec {
 pub(super) struct Review {
     uid: String,
     pub(super) namespace: String,
-    pub(super) has_labels: bool,
     pub(super) has_annotations: bool,
     /// Whether it is a mirror pod, or one that Liqo may run in another cluster.
     pub(super) is_exempt: bool,
+    /// Whether OpenShift admitted it by its creator's rights. It would judge the lifting of a gate by ours.
+    pub(super) needs_creators_rights: bool,
+    pub(super) origin: Origin,
     /// The nameserver that admission gave the pod earlier, as its annotation says.
     pub(super) given: Option<String>,
     /// Only the fields that bear on DNS and on the gate.
@@ -101,10 +125,22 @@ impl Review {
         ensure!(uid.len().max(namespace.len()) <= LONGEST_NAME, "the review's UID or namespace is too long");
         let annotations = old_object.as_ref().unwrap_or(&pod).metadata.annotations.as_ref();
         let mut tolerations = pod.spec.tolerations.iter().flatten();
+        let owners = pod.metadata.owners.as_deref().unwrap_or_default();
+        let needs_creators_rights = annotations.is_some_and(|all| match all.scc_subject.as_deref() {
+            Some(subject) => subject == "user",
+            None => all.scc.is_some() && owners.is_empty(),
+        });
+        let is_hook = annotations.is_some_and(|all| {
+            hook::runs_without_services(all.helm_hook.as_deref(), all.argo_hook.as_deref(), all.argo_wave.as_deref())
+        });
+        let workload = owners.iter().find_map(|owner| {
+            Workload::new(owner.api_version.as_deref()?, owner.kind.as_deref()?, owner.name.as_deref()?)
+        });
         Ok(Self {
+            needs_creators_rights,
+            origin: Origin { is_hook, workload },
             uid,
             namespace,
-            has_labels: pod.metadata.labels.is_some(),
             has_annotations: pod.metadata.annotations.is_some(),
             is_exempt: annotations.is_some_and(|all| all.mirror.is_some())
                 || tolerations.any(|toleration| toleration.key.as_deref() == Some(LIQO_OFFLOADED)),
@@ -115,8 +151,8 @@ impl Review {
     }
 
     /// The reply that admits the pod with a JSON Patch, which may be empty.
-    pub(super) fn allow(&self, patch: &[Value], warning: Option<&str>) -> Value {
-        let mut response = json!({"allowed": true, "warnings": Vec::from_iter(warning)});
+    pub(super) fn allow(&self, patch: &[Value], warnings: &[String]) -> Value {
+        let mut response = json!({"allowed": true, "warnings": warnings});
         if !patch.is_empty() {
             response["patchType"] = json!("JSONPatch");
             response["patch"] = json!(ByteString(json!(patch).to_string().into()));

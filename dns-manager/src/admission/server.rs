@@ -7,20 +7,22 @@ use daemon::{
     http::{self, Response},
     process::one_line,
 };
-use dns_gate::Clients;
+use dns_gate::{Clients, PodDns, WorkspaceId};
 use http_body_util::BodyExt;
 use hyper::{Request, StatusCode, body::Incoming};
+use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::Value;
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, watch},
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{
     Webhook,
-    decision::{self, Decision},
+    decision::{self, Decision, Namespace},
     namespace::{self, EffectiveMembership},
+    preview::Clearance,
     review::Review,
     tls,
 };
@@ -33,6 +35,8 @@ const LARGEST_REVIEW: usize = 3 << 20;
 /// Every connection may hold a review of this size.
 const SMALL_REVIEW: usize = 64 << 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a pod that waits in admission is looked at although the index has not changed.
+const RECHECK: Duration = Duration::from_millis(500);
 /// Longer than the API server keeps an idle connection, so that it never sends into one that we are closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -71,7 +75,11 @@ impl Drop for Counted<'_> {
 }
 
 async fn handle(webhook: &Webhook, request: Request<Incoming>) -> Response {
-    let (start, _counted) = (Instant::now(), Counted::new(&webhook.in_admission));
+    let start = Instant::now();
+    if !webhook.path.admits(request.uri().path(), start.into_std()) {
+        return http::respond(StatusCode::NOT_FOUND, "text/plain", "not found\n");
+    }
+    let _counted = Counted::new(&webhook.in_admission);
     let (result, response) = respond(webhook, request).await;
     webhook.replica.metrics.admissions.get_or_create(&[("result", result)]).inc();
     webhook.replica.metrics.admission_seconds.observe(start.elapsed().as_secs_f64());
@@ -88,9 +96,9 @@ async fn respond(webhook: &Webhook, request: Request<Incoming>) -> (&'static str
         }
     };
     let (result, reply) = match admit(&webhook.replica, &review).await {
-        Ok(Admitted { patch, .. }) if patch.is_empty() => ("unchanged", review.allow(&[], None)),
-        Ok(Admitted { patch, gated, warning }) => {
-            (if gated { "gated" } else { "patched" }, review.allow(&patch, warning))
+        Ok(Admitted { patch, .. }) if patch.is_empty() => ("unchanged", review.allow(&[], &[])),
+        Ok(Admitted { patch, gated, warnings }) => {
+            (if gated { "gated" } else { "patched" }, review.allow(&patch, &warnings))
         }
         Err(reason) => {
             ("denied", review.deny(&format!("the pod cannot start in namespace {}: {reason}", review.namespace)))
@@ -118,13 +126,16 @@ async fn read(large_reviews: &Semaphore, mut body: Incoming) -> anyhow::Result<R
 struct Admitted {
     patch: Vec<Value>,
     gated: bool,
-    warning: Option<&'static str>,
+    warnings: Vec<String>,
 }
 
 async fn admit(replica: &Replica, review: &Review) -> Result<Admitted, String> {
     let is_nameserver = |address: &str| replica.index.lock().is_nameserver(address);
     if let Some(old) = &review.old_spec {
-        return Ok(Admitted { patch: decision::keep_settings(review, old, is_nameserver), ..Admitted::default() });
+        let resource = replica.index.lock().resource_of_namespace(&review.namespace);
+        let dns = PodDns::of_status(&resource.and_then(|resource| resource.status.clone()).unwrap_or_default(), "");
+        let patch = decision::keep_settings(review, old, &dns, is_nameserver);
+        return Ok(Admitted { patch, ..Admitted::default() });
     }
     let Some(spec) = decision::authors_spec(review, is_nameserver) else { return Ok(Admitted::default()) };
     let deadline = Instant::now() + replica.flags.admission.admission_wait;
@@ -135,17 +146,49 @@ async fn admit(replica: &Replica, review: &Review) -> Result<Admitted, String> {
     };
     loop {
         let changed = pin!(replica.index_changed.notified());
-        let resource = replica.index.lock().resource(&id);
-        match decision::decide(review, &spec, &name, resource.as_deref(), &replica.sync_target.namespace) {
-            Decision::Admit { patch, gated } => {
-                let is_closed = || {
-                    let spec = replica.index.lock().recorded_spec(&id);
-                    spec.is_some_and(|spec| Settings::resolve(&replica.flags, &spec).clients == Clients::Workspace)
-                };
-                let warning = (spec.host_network == Some(true) && is_closed()).then_some(HOST_NETWORK_WARNING);
-                return Ok(Admitted { patch, gated, warning });
-            }
-            Decision::Wait(reason) => timeout_at(deadline, changed).await.map_err(|_| reason)?,
+        let reason = match try_admit(replica, review, &spec, &id, &name).await {
+            Ok(admitted) => return Ok(admitted),
+            Err(reason) => reason,
+        };
+        // No event says that a nameserver's pod has taken up a new mapping.
+        let _ = timeout_at(deadline.min(Instant::now() + RECHECK), changed).await;
+        if Instant::now() >= deadline {
+            return Err(reason);
         }
     }
+}
+
+/// The error says why the pod cannot be admitted yet. `name` is the workspace's name for the pod's namespace.
+async fn try_admit(
+    replica: &Replica,
+    review: &Review,
+    spec: &PodSpec,
+    id: &WorkspaceId,
+    name: &str,
+) -> Result<Admitted, String> {
+    let resource = replica.index.lock().resource(id);
+    let holds_every_pod = replica.index.lock().overrides_names(id);
+    let namespace = Namespace { name, resource: resource.as_deref(), holds_every_pod };
+    let mut admitted = match decision::decide(review, spec, &namespace, &replica.sync_target.namespace) {
+        Decision::Admit { patch, gated, warnings } => Admitted { patch, gated, warnings },
+        Decision::Wait(reason) => return Err(reason),
+    };
+    if let Some(why_no_gate) = decision::why_no_gate(review)
+        && holds_every_pod
+    {
+        // Each check asks the API server, and the index may change many times a second.
+        sleep(RECHECK).await;
+        let mut clearance = Clearance::ask(replica, id, &review.namespace).await;
+        if let Some(problem) = clearance.obstacle(&review.origin).await {
+            return Err(format!("{why_no_gate}, and {problem}"));
+        }
+    }
+    let is_closed = || {
+        let spec = replica.index.lock().recorded_spec(id);
+        spec.is_some_and(|spec| Settings::resolve(&replica.flags, &spec).clients == Clients::Workspace)
+    };
+    if spec.host_network == Some(true) && is_closed() {
+        admitted.warnings.push(HOST_NETWORK_WARNING.into());
+    }
+    Ok(admitted)
 }

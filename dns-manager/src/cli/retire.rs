@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use daemon::{process::print, watch::key};
+use daemon::{list, process::print, watch::key};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, ResourceExt,
@@ -16,7 +16,7 @@ use serde_json::json;
 
 use crate::{
     admission,
-    model::{flags::Feature, labels, names, object::Kind},
+    model::{flags::Feature, labels, names, object::Kind, rows::GatedRow},
     replica::write::unless_gone,
 };
 
@@ -66,7 +66,7 @@ pub(super) async fn remove(client: &Client, sync_target: &str, feature: Feature)
     let places = match feature {
         Feature::Isolation => {
             // A tenant may have copied the policy, labels and all, under a name that we have no right to delete.
-            vec![(Kind::NetworkPolicy, "", ours.clone().fields(&format!("metadata.name={}", names::ISOLATION_POLICY)))]
+            vec![(Kind::NetworkPolicy, "", ours.fields(&format!("metadata.name={}", names::ISOLATION_POLICY)))]
         }
         Feature::Admission => {
             vec![
@@ -84,7 +84,9 @@ pub(super) async fn remove(client: &Client, sync_target: &str, feature: Feature)
         }
     }
     if feature == Feature::Admission {
-        for (namespace, name) in Api::<Pod>::all(client.clone()).list_metadata(&ours).await?.iter().map(key) {
+        let unscheduled = ListParams::default().fields("spec.nodeName=");
+        let if_gated = |pod: Pod| GatedRow::of(&pod, sync_target).map(|_| key(&pod));
+        for (namespace, name) in list::filter_map(&Api::all(client.clone()), unscheduled, if_gated).await? {
             admission::release(client, &namespace, &name, None).await?;
             print(format!("lifted the scheduling gate of Pod {namespace}/{name}\n"))?;
             removed += 1;

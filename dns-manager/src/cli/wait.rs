@@ -7,6 +7,8 @@ use dns_gate::{Gate, Shut, WorkspaceDNS, WorkspaceId, condition::ANNOTATION_ACCE
 use kube::{Api, Client};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::model::problem::Reason;
+
 #[derive(clap::Args)]
 pub(super) struct Options {
     /// The workspace's name or ID; it need not exist yet
@@ -26,6 +28,8 @@ pub(super) struct Options {
 
 /// However short the timeout, the first read gets this long.
 const FIRST_READ: Duration = Duration::from_secs(3);
+/// Time does not mend unusable settings. But they may have just been corrected, and a new leader takes 10 s to act.
+const CORRECTION_SEEN: Duration = Duration::from_secs(15);
 const FOREVER: Duration = Duration::from_secs(10 * 365 * 86400);
 
 pub(super) async fn run(client: Client, sync_target: &str, options: Options) -> anyhow::Result<bool> {
@@ -37,6 +41,7 @@ pub(super) async fn run(client: Client, sync_target: &str, options: Options) -> 
     let mut gate = Gate::watch(client, sync_target, &id);
     let _ = timeout(FIRST_READ, gate.changed()).await;
     let mut shown = String::new();
+    let mut unusable_since = None;
     loop {
         let shut = match check(&gate, &options.for_namespace) {
             Ok(address) => {
@@ -56,6 +61,10 @@ pub(super) async fn run(client: Client, sync_target: &str, options: Options) -> 
         if reason != shown && Instant::now() < deadline {
             eprintln!("waiting: {reason}");
         }
+        let is_unusable =
+            matches!(&shut, Shut::NotReady { reason, .. } if *reason == Reason::SettingsUnusable.to_string());
+        unusable_since = is_unusable.then(|| unusable_since.unwrap_or_else(Instant::now));
+        let deadline = unusable_since.map_or(deadline, |since| deadline.min(since + CORRECTION_SEEN));
         if timeout_at(deadline, gate.changed()).await.is_err() {
             anyhow::ensure!(shut != Shut::Unread, reason);
             eprintln!("dns-manager: the gate of workspace {id} is still shut: {reason}");
@@ -72,7 +81,7 @@ fn check(gate: &Gate, namespaces: &[String]) -> Result<String, Shut> {
     resource.ready()?.nameservers.first().cloned().ok_or(Shut::Unobserved)
 }
 
-/// The gate opens all the same, but a pipeline that waits for a preview should learn that it lacks its settings.
+/// A running workspace keeps its last good settings, but a pipeline should learn that its new ones are not in use.
 fn warn_of_unused_annotation(gate: &Gate) {
     if let Ok(resource) = gate.resource()
         && let Some(refused) = resource.condition(ANNOTATION_ACCEPTED).filter(|found| found.status != "True")

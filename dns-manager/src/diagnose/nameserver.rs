@@ -29,6 +29,7 @@ use crate::model::{
     layers::Accepted,
     object::{Kind, Live},
     pod,
+    preview::{self, DarkNames},
     problem::Reason,
     server::{ServerArguments, parse_live},
 };
@@ -40,6 +41,7 @@ pub(super) struct Nameserver {
     pub(super) view: View,
     pub(super) settings: Settings,
     pub(super) annotation: Option<Accepted>,
+    pub(super) dark: DarkNames,
     /// In a pool: the workspace's ID and its port.
     pooled: Option<(String, u16)>,
     api: Api<Pod>,
@@ -67,6 +69,7 @@ impl Nameserver {
         let settings = parse_live(configmap.annotations().get(Settings::ANNOTATION).map(String::as_str));
         let settings = settings.unwrap_or_default();
         let annotation = Accepted::recorded(&configmap.metadata);
+        let dark = preview::dark_names(&configmap.metadata);
         let own_namespaces = configmap.annotations().get(Mapping::OWN_NAMESPACES).cloned().unwrap_or_default();
         let view = View {
             mapping: Mapping::parse(configmap.data.unwrap_or_default()).0.with_own_namespaces(&own_namespaces),
@@ -79,7 +82,7 @@ impl Nameserver {
         let (running, pending) =
             cluster.pods(&format!("app={app}"), pod::UNFINISHED).await?.into_iter().partition(is_running);
         let (api, pooled) = (cluster.within(&cluster.sync_target), seat.map(|seat| (id.to_owned(), seat.port)));
-        Ok(Some(Self { view, settings, annotation, pooled, api, running, pending }))
+        Ok(Some(Self { view, settings, annotation, dark, pooled, api, running, pending }))
     }
 
     /// Asks each running pod about its mapping and its upstreams.

@@ -9,31 +9,21 @@ use daemon::{
 use dns_gate::WorkspaceId;
 use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
-use tokio::{net::TcpStream, time::timeout};
 
 use super::Fleet;
 use crate::{
     model::{
-        flags::HTTP_PORT,
         memory::Memory,
         object::Kind,
         pod::PodRow,
         report::{Published, Report, Reports},
     },
     plan,
+    replica::ask::status_of,
 };
 
 /// Between two questions while nothing changes.
 const INTERVAL: Duration = Duration::from_secs(30);
-const TIMEOUT: Duration = Duration::from_secs(1);
-
-async fn status_of(pod: &PodRow, id: &WorkspaceId) -> Option<Status> {
-    let fetch = async {
-        let stream = TcpStream::connect((pod.address?, HTTP_PORT)).await.ok()?;
-        Status::fetch(stream, pod.pool.map(|_| id.as_str())).await.ok()
-    };
-    timeout(TIMEOUT, fetch).await.ok()?
-}
 
 impl Fleet {
     pub(super) async fn ask(&self, id: &WorkspaceId) -> Next {

@@ -1,6 +1,7 @@
 //! The leader's care of the nameservers. It decides nothing: it carries out plans, and remembers what they ask it to.
 
 mod ask;
+mod census;
 mod pools;
 mod publish;
 mod reconcile;
@@ -43,6 +44,7 @@ const CONCURRENT_POOLS: usize = 4;
 /// It lasts for as long as this replica leads.
 pub(crate) struct Fleet {
     replica: Arc<Replica>,
+    leading_since: Timestamp,
     pub(crate) reconciles: Queue<WorkspaceId>,
     pub(crate) pools: Queue<Pool>,
     /// The namespaces that cannot join a workspace, and should be told so.
@@ -72,6 +74,7 @@ impl Fleet {
             pool_notes: Mutex::default(),
             pools: Queue::default(),
             replica,
+            leading_since: Timestamp::now(),
             reconciles,
             broken_namespaces: Queue::default(),
             questions: Queue::default(),

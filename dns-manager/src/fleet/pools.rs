@@ -51,7 +51,9 @@ impl Fleet {
         let mut rollout = self.pool_rollout.lock();
         let memory =
             Memory { rollout: rollout.state(&pool.id(), &crashing), attempts: attempts.clone(), ..Memory::default() };
-        let plan = plan::pool::plan(&self.replica.index.lock().pool_snapshot(pool, memory), Timestamp::now());
+        let snapshot = self.replica.index.lock().pool_snapshot(pool, memory);
+        self.replica.index.lock().note_dependencies(&snapshot.nameserver);
+        let plan = plan::pool::plan(&snapshot, Timestamp::now());
         rollout.set_place(&pool.id(), plan.place.clone());
         plan
     }

@@ -73,10 +73,12 @@ impl Fleet {
             reports: self.reports.lock().get(id).cloned().unwrap_or_default(),
             serving_since: serving_since.remove(id),
             undeclared_since: self.undeclared_since.lock().remove(id),
+            leading_since: self.leading_since,
             attempts: attempts.clone(),
             ..Memory::default()
         };
         let mut snapshot = self.replica.index.lock().snapshot(id, memory);
+        self.replica.index.lock().note_dependencies(&snapshot);
         let notes = snapshot.seat().and_then(|seat| self.pool_notes.lock().get(&seat.pool).cloned());
         snapshot.memory.pool = notes.unwrap_or_default();
         let plan = plan::plan(&snapshot, Timestamp::now());
@@ -94,6 +96,10 @@ impl Fleet {
                 (kind, namespace, self.replica.write(*kind, write).await)
             }
             Change::Delete(kind, live) => (kind, live.namespace(), self.replica.delete(*kind, live).await),
+            Change::CountPods(pods) => {
+                attempts.census = Some(self.census(pods).await?);
+                return Ok(());
+            }
             Change::CheckUse(check) => {
                 attempts.in_use = Some(self.is_in_use(id, check).await?);
                 return Ok(());

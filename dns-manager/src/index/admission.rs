@@ -64,7 +64,7 @@ impl Index {
     }
 
     /// How a pod of this workspace fails to ask its nameserver, if it does.
-    pub(super) fn fault_of(&self, choice: DnsChoice, nameservers: &[IpAddr]) -> Option<Asks> {
+    pub(super) fn fault_of(&self, choice: &DnsChoice, nameservers: &[IpAddr]) -> Option<Asks> {
         let is_host_dns = |address| self.host.dns_addresses.iter().any(|server| server.ip() == address);
         choice.asks(nameservers, is_host_dns).filter(|asks| *asks != Asks::ItsNameserver)
     }
@@ -77,7 +77,7 @@ impl Index {
     ) -> impl Iterator<Item = (&'a String, Asks)> {
         self.dns_choices
             .in_namespace(namespace)
-            .filter_map(|(pod, choice)| Some((pod, self.fault_of(*choice, nameservers)?)))
+            .filter_map(|(pod, choice)| Some((pod, self.fault_of(choice, nameservers)?)))
     }
 
     /// One item for each such pod of any workspace.

@@ -18,13 +18,13 @@ use kube::{api::DynamicObject, core::PartialObjectMeta};
 
 use super::{Index, admission::nameservers_of, previews};
 use crate::model::{
-    annotation, labels,
+    annotation,
     membership::Membership,
     names::ISOLATION_POLICY,
     object::{Kind, Owned},
     pod_dns::DnsChoice,
     pool::Pool,
-    rows::{NamespaceRow, SliceRow},
+    rows::{GatedRow, NamespaceRow, SliceRow},
 };
 
 /// What one of the watches saw.
@@ -40,7 +40,6 @@ pub(crate) enum Event {
     Node(Change<Node>),
     ServiceRange(Change<ServiceCIDR>),
     IsolationOwner(Change<PartialObjectMeta<ClusterRole>>),
-    GatedPod(Change<Pod>),
     AnyPod(Change<Pod>),
     /// Whether the manager has the right that the webhook's configuration asks of it.
     MayAdmit(bool),
@@ -91,6 +90,11 @@ impl Index {
                     work.urgent.extend(
                         changed.iter().filter_map(|(_, row)| row.base()).map(WorkspaceId::stored).map(Task::Workspace),
                     );
+                    // A preview's pods wait for its mapping.
+                    for id in changed.iter().filter_map(|(_, row)| row.workspace()) {
+                        work.urgent
+                            .extend(self.namespaces.group(id).filter_map(|((_, name), _)| self.release_task(name)));
+                    }
                     let subjects = changed.iter().filter_map(|(_, row)| row.workspace()).map(previews::subject);
                     subjects.for_each(|subject| work.bulk.extend(self.dependents_of(&subject)));
                 }
@@ -127,10 +131,6 @@ impl Index {
                 let changed = self.nodes.apply(change, |node| Some(node.into()));
                 work.bulk = self.resurvey(!changed.is_empty());
             }
-            Event::GatedPod(change) => {
-                let changed = self.gated_pods.apply(change, |pod| Some(pod.into()));
-                work.urgent = changed.into_iter().map(|((namespace, _), _)| Task::Release(namespace)).collect();
-            }
             Event::ServiceRange(change) => {
                 let changed = self.service_ranges.apply(change, |range| Some(range.into()));
                 work.bulk = self.resurvey(!changed.is_empty());
@@ -144,11 +144,11 @@ impl Index {
             // With the role, the rights to write the policies have gone too.
             Event::IsolationOwner(_) => {}
             Event::AnyPod(change) => {
-                let changed = self.dns_choices.apply(change, |pod| DnsChoice::of(&pod));
-                work.bulk = changed
-                    .iter()
-                    .filter_map(|((namespace, _), choice)| self.if_unserved(namespace, *choice))
-                    .collect();
+                let gated = self.gated_pods.observe(&change, |pod| GatedRow::of(pod, &self.sync_target.namespace));
+                work.urgent = gated.into_iter().map(|((namespace, _), _)| Task::Release(namespace)).collect();
+                let changed = self.dns_choices.observe(&change, DnsChoice::of);
+                work.bulk =
+                    changed.iter().filter_map(|((namespace, _), choice)| self.if_unserved(namespace, choice)).collect();
             }
             Event::MayAdmit(may) => self.may_admit = may,
         }
@@ -203,9 +203,10 @@ impl Index {
     fn namespace_changed(&mut self, change: Change<PartialObjectMeta<Namespace>>) -> Vec<Task> {
         let changed = self.namespaces.apply(change, |namespace| {
             let membership = self.flags.rules.membership(&namespace.metadata, &self.sync_target.namespace);
-            let text = namespace.metadata.annotations.as_ref().and_then(|all| all.get(labels::NAMESPACE_SETTINGS));
-            let text = text.filter(|_| membership != Membership::Outsider);
-            let settings = text.map(|text| annotation::read(text, &self.flags).into());
+            let settings = match membership {
+                Membership::Outsider => None,
+                _ => annotation::of_namespace(&namespace.metadata, &self.flags).map(Arc::new),
+            };
             Some(NamespaceRow::new(namespace.metadata, membership, settings))
         });
         changed.iter().flat_map(|((_, name), row)| self.namespace_tasks(name, row)).collect()
@@ -281,7 +282,7 @@ impl Index {
     }
 
     /// The workspace to reconcile for a pod that came or went. One that asks its nameserver changes nothing.
-    fn if_unserved(&self, namespace: &str, choice: DnsChoice) -> Option<Task> {
+    fn if_unserved(&self, namespace: &str, choice: &DnsChoice) -> Option<Task> {
         let id = self.workspace_of_namespace(namespace)?;
         self.fault_of(choice, &nameservers_of(&*self.resource(&id)?)).map(|_| Task::Workspace(id))
     }

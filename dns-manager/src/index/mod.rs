@@ -132,6 +132,10 @@ impl Index {
         self.owned(Kind::WorkspaceDNS, &self.sync_target.namespace, id.as_str())?.resource.clone()
     }
 
+    pub(crate) fn resource_of_namespace(&self, name: &str) -> Option<Arc<WorkspaceDNS>> {
+        self.resource(&self.workspace_of_namespace(name)?)
+    }
+
     pub(crate) fn resources(&self) -> impl Iterator<Item = &WorkspaceDNS> {
         self.owned_table(Kind::WorkspaceDNS).into_iter().flat_map(Table::rows).filter_map(|row| row.resource.as_deref())
     }

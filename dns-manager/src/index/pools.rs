@@ -78,7 +78,7 @@ impl Index {
         CLAIMING.into_iter().flat_map(of_kind).collect()
     }
 
-    pub(crate) fn pool_snapshot(&mut self, pool: Pool, memory: Memory) -> PoolSnapshot {
+    pub(crate) fn pool_snapshot(&self, pool: Pool, memory: Memory) -> PoolSnapshot {
         let (mut nameserver, claims) = (self.snapshot(&pool.id(), memory), self.claims(pool));
         nameserver.settings.replicas = self.flags.pools.replicas;
         nameserver.serving = true;
@@ -86,6 +86,10 @@ impl Index {
             let slices = || self.nameserver_slices.group(&claim.name).map(|(_, slice)| slice);
             nameserver.serving &= slices().any(|slice| slice.serving);
             nameserver.endpoints.extend(slices().flat_map(|slice| slice.serving_pods.iter().cloned()));
+        }
+        // A Service that has just been switched away keeps its old endpoints for a moment.
+        for (_, slice) in claims.iter().flat_map(|claim| self.nameserver_slices.group(&claim.name)) {
+            nameserver.routed.extend(slice.routed_pods.iter().cloned());
         }
         PoolSnapshot { nameserver, claims }
     }
@@ -110,7 +114,8 @@ impl Index {
 
     /// The pool that a Service leads to, if one of its pods waits to leave the EndpointSlices.
     pub(super) fn pool_awaiting(&self, service: &str) -> Option<Pool> {
-        let pool = self.owned(Kind::Service, &self.sync_target.namespace, service)?.claim?.pool;
+        let claim = |kind| self.owned(kind, &self.sync_target.namespace, service)?.claim;
+        let pool = CLAIMING.into_iter().find_map(claim)?.pool;
         self.pods.group(&pool.to_string()).any(|(_, pod)| pod.terminating).then_some(pool)
     }
 }

@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 
 use dns_gate::{WorkspaceDNSSpec, WorkspaceId};
+use dns_mapping::{Hosts, Settings};
 
 use super::{Index, groups};
 use crate::model::{
     labels,
     layers::{Accepted, Annotated, Choice, Layers},
     object::{Kind, Live},
+    preview::Standing,
     report::own_entries,
-    snapshot::{Base, Member},
+    server::parse_live,
+    snapshot::{Base, BaseHosts, Member},
 };
 
 /// What a workspace depends on if it must be reconciled when this one's namespaces or ConfigMap change.
@@ -40,35 +43,83 @@ impl Index {
         Some(Layers { resource: &self.resource(id)?.spec, annotation: annotation.as_ref() }.merged())
     }
 
+    /// Whether a pod that started on an old mapping could get the base's Service or a real host in place of its own.
+    /// This goes by what is asked for as well as by what is published, since there may be no leader to act on it.
+    pub(crate) fn overrides_names(&self, id: &WorkspaceId) -> bool {
+        let overrides = |spec: &WorkspaceDNSSpec| spec.base.is_some() || !spec.hosts.is_empty();
+        let mut annotations = self.namespaces.group(id.as_str()).filter_map(|(_, row)| row.settings.as_deref());
+        annotations.any(|annotation| annotation.as_ref().map_or(true, overrides))
+            || self.recorded_spec(id).as_ref().is_some_and(overrides)
+    }
+
     pub(super) fn choose_annotation(&self, id: &WorkspaceId, members: &[Member]) -> Choice {
-        let (last, permits) = (self.recorded_annotation(id), self.flags.permits());
+        let permits = self.flags.permits();
+        let last =
+            self.recorded_annotation(id).map(|last| Accepted { settings: permits.narrow(&last.settings), ..last });
         if members.is_empty() {
             // Otherwise a workspace that is about to go might first move to another mode, or open its nameserver.
-            let accepted = last.map(|last| Accepted { settings: permits.narrow(&last.settings), ..last });
-            return Choice { accepted, refused: Vec::new() };
+            return Choice { accepted: last, ..Choice::default() };
         }
-        let annotated = members.iter().filter_map(|member| {
+        // A workspace that comes back after all of its namespaces had gone is a new one.
+        let was_empty = self.configmap_of(id).is_some_and(|found| found.annotation(labels::EMPTY_SINCE).is_some());
+        let last = if was_empty { None } else { last };
+
+        let annotated = Vec::from_iter(members.iter().filter_map(|member| {
             Some(Annotated {
                 namespace: member.host(),
+                uid: member.uid.as_deref(),
                 precedence: member.precedence,
                 settings: member.settings.as_ref()?,
             })
-        });
-        let leads_back = |base: &WorkspaceId| {
-            let bases = std::iter::successors(Some(base.clone()), |base| self.recorded_base(base));
-            bases.take(LONGEST_LOOP).any(|base| base == *id)
+        }));
+        let is_source = |member: &Member, last: &Accepted| {
+            member.host() == last.namespace && (last.uid.is_none() || last.uid == member.uid)
         };
-        Choice::new(annotated.collect(), last, &permits, leads_back)
+        match last {
+            Some(last) if annotated.is_empty() && !members.iter().any(|member| is_source(member, &last)) => {
+                Choice::outliving(last)
+            }
+            last => Choice::new(annotated, last, |base| self.leads_back(base, id)),
+        }
     }
 
-    pub(super) fn base(&self, id: &WorkspaceId) -> Base {
+    /// Whether `base` is `preview`, or has it as its base in the end.
+    fn leads_back(&self, base: &WorkspaceId, preview: &WorkspaceId) -> bool {
+        let bases = std::iter::successors(Some(base.clone()), |base| self.recorded_base(base));
+        bases.take(LONGEST_LOOP).any(|base| base == *preview)
+    }
+
+    /// The workspace `id`, as the base of `preview`.
+    pub(super) fn base(&self, id: &WorkspaceId, preview: &WorkspaceId) -> Base {
         let status = self.resource(id).and_then(|resource| resource.status.clone()).unwrap_or_default();
+        let members = self.members(id, &status, |service| service.claim.is_some());
+        let hosts = if members.is_empty() {
+            BaseHosts::Unknown
+        } else if self.leads_back(id, preview) {
+            // In a loop, an entry that was removed would be handed round for ever.
+            BaseHosts::Known(Hosts::new())
+        } else {
+            self.published_hosts(id)
+        };
         Base {
-            members: self.members(id, &status, |service| service.claim.is_some()),
+            members,
             published: self.configmap_of(id).map(own_entries).unwrap_or_default(),
             has_base: self.recorded_base(id).is_some(),
+            hosts,
             id: id.clone(),
         }
+    }
+
+    fn published_hosts(&self, id: &WorkspaceId) -> BaseHosts {
+        let Some(configmap) = self.configmap_of(id) else { return BaseHosts::Starting };
+        if configmap.annotation(labels::EMPTY_SINCE).is_some() {
+            return BaseHosts::Starting;
+        }
+        if Standing::recorded(&configmap.meta) == Standing::Awaited {
+            return BaseHosts::Unknown;
+        }
+        let settings = parse_live(configmap.annotation(Settings::ANNOTATION));
+        BaseHosts::Known(settings.unwrap_or_default().hosts)
     }
 
     /// The workspaces whose ConfigMaps name this one as their base.

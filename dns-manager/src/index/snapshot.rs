@@ -7,7 +7,7 @@ use std::{
 
 use daemon::network_policy::selects;
 use dns_gate::{WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId};
-use dns_mapping::Entry;
+use dns_mapping::{Entry, Hosts};
 
 use super::{Index, groups, previews};
 use crate::model::{
@@ -21,12 +21,11 @@ use crate::model::{
     pool::Pool,
     rows::{NamespaceRow, ServiceRow, parse_all},
     settings::Settings,
-    snapshot::{Member, Snapshot},
+    snapshot::{BaseHosts, Member, Snapshot},
 };
 
 impl Index {
-    /// This also notes what else the snapshot looked at, so that a change there has the workspace reconciled again.
-    pub(crate) fn snapshot(&mut self, id: &WorkspaceId, memory: Memory) -> Snapshot {
+    pub(crate) fn snapshot(&self, id: &WorkspaceId, memory: Memory) -> Snapshot {
         let sync_target = self.sync_target.namespace.as_str();
         let stored = self.owned(Kind::WorkspaceDNS, sync_target, id.as_str());
         let resource = self.resource(id);
@@ -41,9 +40,16 @@ impl Index {
         let members = self.members(id, &status, |_| true);
         let annotations = self.choose_annotation(id, &members);
         let spec = Layers { resource: &spec, annotation: annotations.accepted.as_ref() }.merged();
-        let settings = Settings::resolve(&self.flags, &self.with_api_server(id, spec.clone()));
-        // Pods that stayed behind in a namespace that has left must not get the base's Services in place of their own.
-        let base = settings.base.as_ref().filter(|_| !members.is_empty()).map(|base| self.base(base));
+        let base = match &spec.base {
+            // Pods that stayed behind in a namespace that has left must not get the base's Services in place of theirs.
+            Some(base) if !members.is_empty() => Some(self.base(&WorkspaceId::from_name_or_id(base), id)),
+            _ => None,
+        };
+        let base_hosts = match base.as_ref().map(|base| &base.hosts) {
+            Some(BaseHosts::Known(hosts)) => hosts,
+            _ => &Hosts::new(),
+        };
+        let settings = Settings::resolve_over(&self.flags, base_hosts, &self.with_api_server(id, spec.clone()));
         let slices = || self.nameserver_slices.group(name).map(|(_, slice)| slice);
         let mut snapshot = Snapshot {
             flags: self.flags.clone(),
@@ -61,6 +67,7 @@ impl Index {
             seating: None,
             serving: slices().any(|slice| slice.serving),
             endpoints: slices().flat_map(|slice| slice.serving_pods.iter().cloned()).collect(),
+            routed: slices().flat_map(|slice| slice.routed_pods.iter().cloned()).collect(),
             pods: self.pods.group(name).map(|(_, pod)| pod.clone()).collect(),
             admission: self.admission(),
             can_isolate: self.runs(Feature::Isolation),
@@ -82,29 +89,35 @@ impl Index {
         let former = snapshot.departed().into_iter().filter(|name| self.namespace(name).is_some());
         snapshot.former = former.map(str::to_owned).collect();
 
-        let broken = snapshot.members.iter().filter(|member| member.broken.is_some()).map(Member::host);
-        let mut subjects: Vec<_> = snapshot.former.iter().cloned().chain(broken.map(str::to_owned)).collect();
-        subjects.extend(snapshot.base.iter().map(|base| previews::subject(base.id.as_str())));
         if snapshot.is_isolated() {
-            let previews = self.previews_of(id);
-            subjects.extend(previews.iter().copied().map(previews::subject));
-            snapshot.previews = self.namespaces_of(&previews);
+            snapshot.previews = self.namespaces_of(&self.previews_of(id));
         }
         for host in snapshot.reachable_shares() {
-            subjects.push(host.to_string());
             let backends = host.service().and_then(|service| self.backends(host.namespace(), service, None));
             snapshot.shared_pods.extend(backends.map(|backends| (host, backends)));
         }
         for server in snapshot.servers() {
-            subjects.push(server.ip().to_string());
             let backends = self
                 .services
                 .group(&server.ip().to_string())
                 .find_map(|(key, _)| self.backends(&key.0, &key.1, Some(server.port())));
             snapshot.server_pods.extend(backends.map(|backends| (server, backends)));
         }
-        self.dependents.set(id, subjects);
         snapshot
+    }
+
+    /// Notes what else a snapshot has looked at, so that a change there has its workspace reconciled again.
+    pub(crate) fn note_dependencies(&mut self, snapshot: &Snapshot) {
+        let id = &snapshot.workspace.id;
+        let broken = snapshot.members.iter().filter(|member| member.broken.is_some()).map(Member::host);
+        let mut subjects: Vec<_> = snapshot.former.iter().cloned().chain(broken.map(str::to_owned)).collect();
+        subjects.extend(snapshot.base.iter().map(|base| previews::subject(base.id.as_str())));
+        if snapshot.is_isolated() {
+            subjects.extend(self.previews_of(id).into_iter().map(previews::subject));
+        }
+        subjects.extend(snapshot.reachable_shares().iter().map(ToString::to_string));
+        subjects.extend(snapshot.servers().iter().map(|server| server.ip().to_string()));
+        self.dependents.set(id, subjects);
     }
 
     /// A syncer's Service takes the place of the fleet's `kubernetes.default`, unless the workspace shares its own.
@@ -173,6 +186,7 @@ impl Index {
             let policies =
                 self.owned_table(Kind::NetworkPolicy).into_iter().flat_map(|table| table.in_namespace(&host));
             Member {
+                uid: row.uid.clone(),
                 precedence: row.precedence,
                 broken,
                 unserved_pods: self.unserved_in(&host, &nameservers).map(|(pod, _)| pod.clone()).collect(),

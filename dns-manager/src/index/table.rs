@@ -33,11 +33,26 @@ impl<R: Row> Table<R> {
         match change {
             Change::Put(object) => self.set(watch::key(&object), project(object)),
             Change::Gone(object) => self.set(watch::key(&object), None),
-            Change::Only(keys) => {
-                let missing: Vec<_> = self.rows.keys().filter(|key| !keys.contains(key)).cloned().collect();
-                missing.into_iter().flat_map(|key| self.set(key, None)).collect()
-            }
+            Change::Only(keys) => self.keep_only(|key| keys.contains(key)),
         }
+    }
+
+    /// Like [`Self::apply`], for a watch that feeds several tables.
+    pub(crate) fn observe<K: Resource>(
+        &mut self,
+        change: &Change<K>,
+        project: impl FnOnce(&K) -> Option<R>,
+    ) -> Vec<(ObjectKey, R)> {
+        match change {
+            Change::Put(object) => self.set(watch::key(object), project(object)),
+            Change::Gone(object) => self.set(watch::key(object), None),
+            Change::Only(keys) => self.keep_only(|key| keys.contains(key)),
+        }
+    }
+
+    fn keep_only(&mut self, exists: impl Fn(&ObjectKey) -> bool) -> Vec<(ObjectKey, R)> {
+        let missing: Vec<_> = self.rows.keys().filter(|key| !exists(key)).cloned().collect();
+        missing.into_iter().flat_map(|key| self.set(key, None)).collect()
     }
 
     pub(crate) fn set(&mut self, key: ObjectKey, row: Option<R>) -> Vec<(ObjectKey, R)> {

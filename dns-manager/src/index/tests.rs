@@ -138,9 +138,9 @@ fn a_new_leader_starts_with_the_workspaces_that_are_damaged_or_waited_for() {
 fn a_gate_that_opens_wakes_the_pods_of_a_namespace_whose_marks_have_broken() {
     let mut cluster = Cluster::new("");
     cluster.namespace("h1", "a", "not_a_name", json!({}));
-    cluster
-        .0
-        .apply(Event::GatedPod(Change::Put(merged(json!({"metadata": {"namespace": "h1", "name": "p"}}), &json!({})))));
+    let metadata = json!({"namespace": "h1", "name": "p", "annotations": {labels::MANAGER: "home"}});
+    let spec = json!({"schedulingGates": [{"name": labels::SCHEDULING_GATE}]});
+    cluster.0.apply(Event::AnyPod(Change::Put(merged(json!({"metadata": metadata, "spec": spec}), &json!({})))));
     let resource = object("a", "a", &json!({"spec": {}, "status": {"namespaces": {"h1": "shop"}}}));
     let work = cluster.0.apply(Event::Owned(Kind::WorkspaceDNS, Change::Put(resource)));
     assert!(work.urgent.contains(&Task::Release("h1".into())), "{work:?}");

@@ -1,22 +1,46 @@
 //! Reads the settings in a namespace's annotation. A tenant may have written it, so it is used whole or not at all.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use anyhow::{anyhow, bail, ensure};
 use clap::ValueEnum;
 use dns_gate::WorkspaceDNSSpec;
+use kube::api::ObjectMeta;
 use serde::{
     Deserialize, Deserializer,
     de::{Error, MapAccess, Visitor},
 };
 use serde_json::json;
 
-use super::{flags::Flags, permit::Field, settings::Settings};
+use super::{flags::Flags, labels, permit::Field, settings::Settings};
 
 const LARGEST: usize = 32 << 10;
 
-/// The settings, or what is wrong with them.
-pub(crate) fn read(text: &str, flags: &Flags) -> Result<WorkspaceDNSSpec, String> {
+/// The settings of a member namespace, or what is wrong with them. `None` if it gives none.
+pub(crate) fn of_namespace(namespace: &ObjectMeta, flags: &Flags) -> Option<Result<WorkspaceDNSSpec, String>> {
+    let annotations = namespace.annotations.as_ref();
+    let stray = stray_key("annotation", annotations, &[labels::NAMESPACE_SETTINGS])
+        .or_else(|| stray_key("label", namespace.labels.as_ref(), &[labels::WORKSPACE, labels::NAMESPACE]));
+    match stray {
+        Some(fault) => Some(Err(fault)),
+        None => Some(read(annotations?.get(labels::NAMESPACE_SETTINGS)?, flags)),
+    }
+}
+
+/// The fault of a key that looks like one of ours and is none. Whoever misspelt it meant to set something.
+fn stray_key(kind: &str, marks: Option<&BTreeMap<String, String>>, known: &[&str]) -> Option<String> {
+    let looks_like_ours = |key: &str| {
+        let prefix = key.split('/').next().unwrap_or_default().to_ascii_lowercase().replace(['-', '_'], "");
+        prefix.split('.').next() == Some("workspacedns")
+    };
+    let key = marks?.keys().find(|key| looks_like_ours(key) && !known.contains(&key.as_str()))?;
+    Some(format!("the namespace has the unknown {kind} {key:.320?}, where only {} may stand", known.join(" and ")))
+}
+
+fn read(text: &str, flags: &Flags) -> Result<WorkspaceDNSSpec, String> {
     // A parser's error may quote the whole annotation.
     parse(text).and_then(|spec| check(spec, flags)).map_err(|error| format!("{:.500}", error.to_string()))
 }
@@ -42,6 +66,7 @@ fn check(spec: WorkspaceDNSSpec, flags: &Flags) -> anyhow::Result<WorkspaceDNSSp
     let servers = spec.stub_zones.values().map(|servers| ("a stub zone", servers.len(), 1..=8));
     let sizes = [
         ("shares", spec.shares.len(), 0..=256),
+        ("own", spec.own.as_ref().map_or(0, Vec::len), 0..=256),
         ("stubZones", spec.stub_zones.len(), 0..=32),
         ("hosts", spec.hosts.len(), 0..=128),
     ];
@@ -99,6 +124,7 @@ impl Written {
         let spec = &mut self.0;
         match field {
             Field::Base => spec.base = map.next_value()?,
+            Field::Own => spec.own = map.next_value::<Option<Names>>()?.map(Names::into_list),
             Field::Hosts => spec.hosts = map.next_value::<Option<_>>()?.unwrap_or_default(),
             Field::Shares => spec.shares = map.next_value::<Option<_>>()?.unwrap_or_default(),
             Field::StubZones => spec.stub_zones = map.next_value::<Option<_>>()?.unwrap_or_default(),
@@ -110,6 +136,23 @@ impl Written {
             Field::Mode => spec.mode = next_word(map)?,
         }
         Ok(())
+    }
+}
+
+/// People write one name without the list around it.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a list of names, such as [db.shop, cache]")]
+enum Names {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Names {
+    fn into_list(self) -> Vec<String> {
+        match self {
+            Self::One(name) => vec![name],
+            Self::Many(names) => names,
+        }
     }
 }
 
@@ -149,7 +192,10 @@ mod tests {
     fn a_fault_is_named() {
         let many = String::from_iter((0..129).map(|n| format!("\n  h{n}: a.b")));
         for (text, cause) in [
-            ("bsae: staging", "\"bsae\" is not one of base, hosts"),
+            ("bsae: staging", "\"bsae\" is not one of base, own, hosts"),
+            ("own: [db.shop.svc]", "own: \"db.shop.svc\" is not NAMESPACE or SERVICE.NAMESPACE"),
+            ("own: db.shop, cache", "is not NAMESPACE or SERVICE.NAMESPACE"),
+            ("own: {db: shop}", "own: expected a list"),
             ("workspace: other", "\"workspace\" is not one of"),
             ("staging", "map"),
             ("base: [staging]", "base: "),
@@ -178,6 +224,24 @@ mod tests {
     }
 
     #[test]
+    fn a_key_that_looks_like_ours_and_is_none_is_a_fault() {
+        for (kind, key, is_fault) in [
+            ("annotations", "workspacedns.dev/setting", true),
+            ("annotations", "workspacedns.dev/Settings", true),
+            ("annotations", "WorkspaceDNS.dev/settings", true),
+            ("annotations", "workspace-dns.io/settings", true),
+            ("annotations", "workspacedns.dev/namespace", true),
+            ("labels", "workspacedns.dev/base", true),
+            ("labels", "workspacedns.dev/namespace", false),
+            ("annotations", "example.com/workspacedns", false),
+        ] {
+            let namespace = serde_json::from_value(json!({kind: {key: "x"}})).unwrap();
+            let read = of_namespace(&namespace, &Flags::for_test(""));
+            assert_eq!(read.map(|read| read.unwrap_err().contains(key)), is_fault.then_some(true), "{key}");
+        }
+    }
+
+    #[test]
     fn only_what_the_operator_allows_may_be_set() {
         for (flags, text, is_allowed) in [
             ("", "base: staging\nshares: {a: b}", true),
@@ -188,6 +252,7 @@ mod tests {
             ("--namespace-settings=hosts", "BASE: staging", false),
             ("--namespace-settings=base=staging,base=Q_A", "base: Q_A", true),
             ("--namespace-settings=base=staging", "base: production", false),
+            ("--namespace-settings=base=staging", "{base: staging, own: db.shop}", true),
         ] {
             match read_with(flags, text) {
                 Ok(_) => assert!(is_allowed, "{flags} {text}"),

@@ -1,13 +1,13 @@
 //! The labels and annotations that objects carry.
 
 pub(crate) use daemon::{
-    nameserver::{REPLACED_PODS, SERVING},
+    nameserver::{REPLACED_PODS, SERVING, UNROUTED_PODS},
     network_policy::NAMESPACE_NAME,
 };
 pub(crate) use dns_gate::labels::*;
 
 pub(crate) const PREFIX: &str = "workspacedns.dev/";
-/// Label on gated pods, and on what a manager keeps outside its namespace: that manager's namespace.
+/// Annotation on a pod that a manager has gated, and label on what it keeps outside its namespace: that namespace.
 pub(crate) const MANAGER: &str = "workspacedns.dev/manager";
 /// Annotation on everything that a manager made. It outlasts the loss of a label.
 pub(crate) const MANAGED: &str = "workspacedns.dev/managed";
@@ -21,6 +21,10 @@ pub(crate) const EMPTY_SINCE: &str = "workspacedns.dev/empty-since";
 pub(crate) const ACCEPTED_SETTINGS: &str = "workspacedns.dev/accepted-settings";
 /// Annotation on a preview's ConfigMap: its base's ID.
 pub(crate) const BASE: &str = "workspacedns.dev/base";
+/// Annotation on a preview's ConfigMap: the names of its deleted Services that stay dark, each with since when.
+pub(crate) const DARK_NAMES: &str = "workspacedns.dev/dark-names";
+/// Annotation on the ConfigMap: whether the workspace has ever had usable settings.
+pub(crate) const STANDING: &str = "workspacedns.dev/settings-standing";
 /// Annotation on a nameserver's policy, for a moment: since when it has allowed for which new settings.
 pub(crate) const NEXT_SETTINGS: &str = "workspacedns.dev/next-settings";
 /// Annotation on the ConfigMap and Service of a workspace in a pool: its port there.

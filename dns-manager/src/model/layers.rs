@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{
     labels::{ACCEPTED_SETTINGS, NAMESPACE_SETTINGS},
-    permit::{Permits, fields},
+    permit::fields,
     problem::{Problem, Reason, Remedy},
     rows::Precedence,
 };
@@ -16,6 +16,9 @@ use super::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Accepted {
     pub(crate) namespace: String,
+    /// It tells the namespace from a later one of the same name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) uid: Option<String>,
     pub(crate) settings: WorkspaceDNSSpec,
 }
 
@@ -28,6 +31,7 @@ impl Accepted {
 /// A member namespace that has the annotation.
 pub(crate) struct Annotated<'a> {
     pub(crate) namespace: &'a str,
+    pub(crate) uid: Option<&'a str>,
     pub(crate) precedence: Precedence,
     pub(crate) settings: &'a Result<WorkspaceDNSSpec, String>,
 }
@@ -38,14 +42,23 @@ pub(crate) struct Choice {
     pub(crate) accepted: Option<Accepted>,
     /// Each namespace whose annotation is not in use, and why.
     pub(crate) refused: Vec<(String, Problem)>,
+    /// Set while the accepted settings are those of a namespace that has gone.
+    pub(crate) outlived: Option<Problem>,
 }
 
 impl Choice {
+    /// For a workspace whose annotated namespace has gone. Its other namespaces' pods still count on the settings.
+    pub(crate) fn outliving(last: Accepted) -> Self {
+        let fault =
+            format!("namespace {} has left the workspace, and the settings in its annotation stay", last.namespace);
+        let problem = Problem::new(Reason::AnnotatedNamespaceGone, fault, Remedy::AnnotateAnother);
+        Self { accepted: Some(last), refused: Vec::new(), outlived: Some(problem) }
+    }
+
     /// `last` is what was accepted before. `leads_back` says whether a base has this workspace as its base, in the end.
     pub(crate) fn new(
         mut annotated: Vec<Annotated<'_>>,
         last: Option<Accepted>,
-        permits: &Permits,
         leads_back: impl Fn(&WorkspaceId) -> bool,
     ) -> Self {
         // Creation times have whole seconds. In a tie the holder stays.
@@ -65,23 +78,25 @@ impl Choice {
             _ => Ok(settings),
         });
         let accepted = match checked {
-            Ok(settings) => Some(Accepted { namespace: oldest.namespace.into(), settings }),
+            Ok(settings) => {
+                Some(Accepted { namespace: oldest.namespace.into(), uid: oldest.uid.map(str::to_owned), settings })
+            }
             Err(cause) => {
                 refuse(oldest.namespace, Reason::InvalidAnnotation, &cause, Remedy::CorrectAnnotation);
-                last.clone().map(|last| Accepted { settings: permits.narrow(&last.settings), ..last })
+                last.clone()
             }
         };
         for other in others.iter().filter(|other| !other.precedence.terminating) {
             match other.settings {
                 Err(cause) => refuse(other.namespace, Reason::InvalidAnnotation, cause, Remedy::CorrectAnnotation),
-                same if same == oldest.settings => {}
+                same if same == oldest.settings || oldest.settings.is_err() => {}
                 Ok(_) => {
                     let cause = format!("that of the older {} differs", oldest.namespace);
                     refuse(other.namespace, Reason::AnnotationsDiffer, &cause, Remedy::AlignAnnotations);
                 }
             }
         }
-        Self { accepted, refused }
+        Self { accepted, refused, outlived: None }
     }
 }
 
@@ -93,7 +108,7 @@ pub(crate) struct Layers<'a> {
 }
 
 impl Layers<'_> {
-    /// Maps merge.
+    /// Maps merge, and so does `own`.
     pub(crate) fn merged(self) -> WorkspaceDNSSpec {
         let Some(annotation) = self.annotation else { return self.resource.clone() };
         let mut merged = fields(&annotation.settings);
@@ -103,6 +118,7 @@ impl Layers<'_> {
                     lower.retain(|key, _| !has_key(&upper, key));
                     lower.extend(upper);
                 }
+                (Some(Value::Array(lower)), Value::Array(upper)) => lower.extend(upper),
                 (_, upper) => _ = merged.insert(field, upper),
             }
         }
@@ -139,7 +155,8 @@ mod tests {
         let spec = |value| serde_json::from_value::<WorkspaceDNSSpec>(value).unwrap();
         let resource = spec(json!({"zone": "upper", "hosts": {"A.example.": "a.upper"}}));
         let settings = spec(json!({"zone": "lower", "base": "b", "hosts": {"a.example": "a.lower", "c": "c.lower"}}));
-        let layers = Layers { resource: &resource, annotation: Some(&Accepted { namespace: "h1".into(), settings }) };
+        let layers =
+            Layers { resource: &resource, annotation: Some(&Accepted { namespace: "h1".into(), uid: None, settings }) };
         assert_eq!(
             json!(layers.merged()),
             json!({"zone": "upper", "base": "b", "hosts": {"A.example.": ["a.upper"], "c": ["c.lower"]}})

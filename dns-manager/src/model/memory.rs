@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{object::Kind, pool::PoolNotes, problem::Problem, report::Reports, rollout::RolloutState};
+use super::{object::Kind, pool::PoolNotes, preview::Census, problem::Problem, report::Reports, rollout::RolloutState};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Memory {
@@ -16,6 +16,8 @@ pub(crate) struct Memory {
     pub(crate) serving_since: Option<Timestamp>,
     /// For a new workspace: since when it has been without a WorkspaceDNS.
     pub(crate) undeclared_since: Option<Timestamp>,
+    /// When this replica began to lead. What happened just before may have gone unseen.
+    pub(crate) leading_since: Timestamp,
     pub(crate) attempts: Attempts,
 }
 
@@ -28,6 +30,8 @@ pub(crate) struct Attempts {
     writes: BTreeMap<(Kind, String), Option<Problem>>,
     /// For a workspace without namespaces: what the API server said when asked whether anything still needs it.
     pub(crate) in_use: Option<bool>,
+    /// What it said of the workspace's pods, if it was asked.
+    pub(crate) census: Option<Census>,
 }
 
 impl Attempts {

@@ -3,6 +3,7 @@
 pub(crate) mod annotation;
 pub(crate) mod certificates;
 pub(crate) mod flags;
+pub(crate) mod hook;
 pub(crate) mod host;
 pub(crate) mod kcp;
 pub(crate) mod labels;
@@ -15,6 +16,7 @@ pub(crate) mod permit;
 pub(crate) mod pod;
 pub(crate) mod pod_dns;
 pub(crate) mod pool;
+pub(crate) mod preview;
 pub(crate) mod problem;
 pub(crate) mod report;
 pub(crate) mod rollout;

@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 #[value(rename_all = "camelCase")]
 pub(crate) enum Field {
     Base,
+    Own,
     Hosts,
     Shares,
     Unmapped,
@@ -64,6 +65,8 @@ impl Permits {
 
     fn allow(&self, name: &str, value: &Value) -> bool {
         self.0.iter().any(|permit| match permit {
+            // `own` only narrows what a base gives.
+            Permit::Field(Field::Base) | Permit::Base(_) if name == "own" => true,
             Permit::Field(field) => field.to_string() == name,
             Permit::Base(id) => name == "base" && value.as_str().map(WorkspaceId::from_name_or_id).as_ref() == Some(id),
         })

@@ -6,7 +6,7 @@ use dns_gate::PodDns;
 use k8s_openapi::api::core::v1::{Pod, PodDNSConfig, PodSpec};
 use kube::ResourceExt;
 
-use super::labels;
+use super::{host::is_link_local, labels};
 
 /// Liqo gives this toleration to each pod that it may move to another cluster, where our address means nothing.
 pub(crate) const LIQO_OFFLOADED: &str = "virtual-node.liqo.io/not-allowed";
@@ -24,12 +24,13 @@ pub(crate) fn search_namespace(config: &PodDNSConfig) -> Option<&str> {
 }
 
 /// What a pod's settings say, in few bytes, since the manager keeps this for every pod.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum DnsChoice {
     /// The kubelet gives it the host's DNS.
     Kubelets,
     Server {
         first: IpAddr,
+        others: Box<[IpAddr]>,
         has_cluster_search: bool,
     },
 }
@@ -54,18 +55,22 @@ impl DnsChoice {
             return Some(Self::Kubelets);
         }
         let config = spec.dns_config.as_ref().filter(|_| spec.dns_policy.as_deref() == Some("None"))?;
-        let first = config.nameservers.as_ref()?.first()?.parse().ok()?;
-        Some(Self::Server { first, has_cluster_search: search_namespace(config).is_some() })
+        let (first, others) = config.nameservers.as_ref()?.split_first()?;
+        let others = others.iter().filter_map(|address| address.parse().ok()).collect();
+        Some(Self::Server {
+            first: first.parse().ok()?,
+            others,
+            has_cluster_search: search_namespace(config).is_some(),
+        })
     }
 
     /// `None` for a pod that has chosen servers of its own.
-    pub(crate) fn asks(self, nameservers: &[IpAddr], is_host_dns: impl Fn(IpAddr) -> bool) -> Option<Asks> {
-        let Self::Server { first, has_cluster_search } = self else { return Some(Asks::TheHost) };
-        // Node-local caches listen on a link-local address.
-        let is_link_local = matches!(first, IpAddr::V4(address) if address.is_link_local());
+    pub(crate) fn asks(&self, nameservers: &[IpAddr], is_host_dns: impl Fn(IpAddr) -> bool) -> Option<Asks> {
+        let &Self::Server { first, ref others, has_cluster_search } = self else { return Some(Asks::TheHost) };
         if nameservers.contains(&first) {
-            Some(Asks::ItsNameserver)
-        } else if is_link_local || is_host_dns(first) {
+            let also_asks_the_host = others.iter().any(|other| is_host_dns(*other));
+            Some(if also_asks_the_host { Asks::TheHostByAddress } else { Asks::ItsNameserver })
+        } else if is_link_local(first) || is_host_dns(first) {
             Some(Asks::TheHostByAddress)
         } else {
             // A cache in the pod itself may well use the cluster's search path.
@@ -90,6 +95,7 @@ mod tests {
         let (cluster, own) = (["shop.svc.z", "svc.z", "z"], ["corp", "example", "com"]);
         for (case, policy, nameserver, searches, expected) in [
             ("admitted", "None", "10.96.0.5", cluster, Some(Asks::ItsNameserver)),
+            ("the host's as its second", "None", "10.96.0.5 10.96.0.10", cluster, Some(Asks::TheHostByAddress)),
             ("started early", "ClusterFirst", "10.96.0.5", cluster, Some(Asks::TheHost)),
             ("address given up", "None", "10.96.0.9", cluster, Some(Asks::AStaleAddress)),
             ("its own servers", "None", "192.0.2.1", own, None),
@@ -98,7 +104,8 @@ mod tests {
             ("a node-local cache", "None", "169.254.20.10", cluster, Some(Asks::TheHostByAddress)),
             ("a cache of its own", "None", "127.0.0.1", cluster, None),
         ] {
-            let spec = json!({"dnsPolicy": policy, "dnsConfig": {"nameservers": [nameserver], "searches": searches}});
+            let nameservers = Vec::from_iter(nameserver.split(' '));
+            let spec = json!({"dnsPolicy": policy, "dnsConfig": {"nameservers": nameservers, "searches": searches}});
             assert_eq!(asks(json!({"spec": spec})), expected, "{case}");
         }
     }

@@ -50,6 +50,12 @@ impl Published {
             digest: Mapping::parse(data).0.digest(),
         }
     }
+
+    /// Whether a pod says that it serves this mapping with these settings.
+    pub(crate) fn is_held_by(&self, status: &Status) -> bool {
+        let has_settings = self.settings.is_none() || self.settings == parse_live(status.settings.as_deref());
+        status.mapping_digest.as_ref() == Some(&self.digest) && has_settings
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,10 +94,8 @@ impl Report {
     /// `published` has the versions from before and after the question. A mapping that keeps changing might never match
     /// just one.
     pub(crate) fn next(&self, status: Option<&Status>, published: &[Published], now: Timestamp) -> Self {
-        let digest = status.and_then(|status| status.mapping_digest.as_ref());
         let settings = status.and_then(|status| parse_live(status.settings.as_deref()));
-        let has_settings_of = |published: &Published| published.settings.iter().zip(&settings).all(|(a, b)| a == b);
-        let held = published.iter().rfind(|published| Some(&published.digest) == digest && has_settings_of(published));
+        let held = status.and_then(|status| published.iter().rfind(|published| published.is_held_by(status)));
         let fault = match (status, held) {
             // One lost reply must not make us trust a pod that we know to be behind.
             (None, _) if matches!(self.fault, Some((Fault::OldMapping, _))) => Some(Fault::OldMapping),

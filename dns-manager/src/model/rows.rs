@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use k8s_openapi::{
     api::{
         apps::v1::DaemonSet,
-        core::v1::{Node, Pod, Service, ServicePort},
+        core::v1::{Node, Pod, PodDNSConfig, PodSpec, Service, ServicePort},
         discovery::v1::{EndpointPort, EndpointSlice},
         networking::v1::ServiceCIDR,
     },
@@ -16,7 +16,7 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, api::ObjectMeta};
 
-use super::{labels, membership::Membership};
+use super::{hook::Origin, labels, membership::Membership};
 
 /// Orders the objects that ask for one name: the first gets it. A terminating one comes last, and else the older first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,11 +77,17 @@ pub(crate) struct ServiceRow {
     pub(crate) ports: Vec<ServicePort>,
 }
 
+/// The entry that a Service's labels ask for.
+pub(crate) fn claim_of(service: &ObjectMeta) -> Option<Result<Entry, EntryError>> {
+    let marks = service.labels.as_ref()?;
+    let name = format!("{}.{}", marks.get(labels::NAME)?, marks.get(labels::NAMESPACE)?);
+    let host = format!("{}.{}", service.name.as_deref()?, service.namespace.as_deref()?);
+    Some(Entry::new(&name, &host))
+}
+
 impl From<Service> for ServiceRow {
     fn from(service: Service) -> Self {
-        let names = service.labels().get(labels::NAME).zip(service.labels().get(labels::NAMESPACE));
-        let host = format!("{}.{}", service.name_any(), service.namespace().unwrap_or_default());
-        let claim = names.map(|(name, namespace)| Entry::new(&format!("{name}.{namespace}"), &host));
+        let claim = claim_of(&service.metadata);
         let is_nameserver = service.annotations().contains_key(labels::MANAGED);
         let api_server_of = service.labels().get(labels::API_SERVER).cloned();
         let spec = service.spec.unwrap_or_default();
@@ -104,6 +110,8 @@ pub(crate) struct SliceRow {
     pub(crate) serving: bool,
     /// The pods of those endpoints.
     pub(crate) serving_pods: Vec<String>,
+    /// The pods that kube-proxy may keep a flow on. A terminating one is among them until its readiness probe fails.
+    pub(crate) routed_pods: Vec<String>,
     /// Each address, and whether a pod has it.
     pub(crate) addresses: Vec<(IpAddr, bool)>,
     pub(crate) ports: Vec<EndpointPort>,
@@ -113,14 +121,28 @@ impl SliceRow {
     pub(crate) fn new(slice: EndpointSlice) -> Option<Self> {
         let service = slice.labels().get(labels::SERVICE_NAME)?.clone();
         let ports = slice.ports.unwrap_or_default();
-        let mut row = Self { service, serving: false, serving_pods: Vec::new(), addresses: Vec::new(), ports };
+        let mut row = Self {
+            service,
+            serving: false,
+            serving_pods: Vec::new(),
+            routed_pods: Vec::new(),
+            addresses: Vec::new(),
+            ports,
+        };
         for endpoint in slice.endpoints {
             let conditions = endpoint.conditions.unwrap_or_default();
             let is_serving = conditions.ready != Some(false) && conditions.terminating != Some(true);
             let pod = endpoint.target_ref.filter(|target| target.kind.as_deref() == Some("Pod"));
             let is_pod = pod.is_some();
             row.serving |= is_serving;
-            row.serving_pods.extend(pod.and_then(|pod| pod.name).filter(|_| is_serving));
+            if let Some(name) = pod.and_then(|pod| pod.name) {
+                if is_serving {
+                    row.serving_pods.push(name.clone());
+                }
+                if conditions.serving != Some(false) {
+                    row.routed_pods.push(name);
+                }
+            }
             row.addresses.extend(parse_all(&endpoint.addresses).into_iter().map(|address| (address, is_pod)));
         }
         Some(row)
@@ -192,29 +214,44 @@ impl From<DaemonSet> for NodeCacheRow {
     }
 }
 
-/// A pod with the label that admission adds beside the scheduling gate.
+/// A pod that waits behind a manager's scheduling gate.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct GatedRow {
     pub(crate) name: String,
     pub(crate) uid: Option<String>,
     pub(crate) created: Timestamp,
-    /// Somebody may have removed the gate by hand, or copied the label.
-    pub(crate) has_gate: bool,
+    pub(crate) origin: Origin,
     /// The nameservers that admission gave it, followed by its own.
     pub(crate) nameservers: Vec<String>,
     pub(crate) searches: Vec<String>,
 }
 
-impl From<Pod> for GatedRow {
-    fn from(pod: Pod) -> Self {
-        let (name, created) = (pod.name_any(), Precedence::from(&pod.metadata).created);
-        let mut gates = pod.spec.iter().flat_map(|spec| spec.scheduling_gates.iter().flatten());
-        let has_gate = gates.any(|gate| gate.name == labels::SCHEDULING_GATE);
-        let spec = pod.spec.filter(|spec| spec.dns_policy.as_deref() == Some("None"));
-        let config = spec.and_then(|spec| spec.dns_config).unwrap_or_default();
-        let (nameservers, searches) = (config.nameservers.unwrap_or_default(), config.searches.unwrap_or_default());
-        Self { name, uid: pod.metadata.uid, created, has_gate, nameservers, searches }
+impl GatedRow {
+    /// `None` unless the manager in this namespace has gated the pod, and nobody has lifted the gate.
+    pub(crate) fn of(pod: &Pod, sync_target: &str) -> Option<Self> {
+        let spec = pod.spec.as_ref()?;
+        // A pod that was stored in format version 2 has the mark as a label.
+        let manager = pod.annotations().get(labels::MANAGER).or(pod.labels().get(labels::MANAGER))?;
+        if manager != sync_target || !is_gated(spec) {
+            return None;
+        }
+        let config = match spec.dns_policy.as_deref() {
+            Some("None") => spec.dns_config.clone().unwrap_or_default(),
+            _ => PodDNSConfig::default(),
+        };
+        Some(Self {
+            name: pod.name_any(),
+            uid: pod.uid(),
+            created: Precedence::from(&pod.metadata).created,
+            origin: Origin::of(&pod.metadata),
+            nameservers: config.nameservers.unwrap_or_default(),
+            searches: config.searches.unwrap_or_default(),
+        })
     }
+}
+
+pub(crate) fn is_gated(pod: &PodSpec) -> bool {
+    pod.scheduling_gates.iter().flatten().any(|gate| gate.name == labels::SCHEDULING_GATE)
 }
 
 /// The items that parse.

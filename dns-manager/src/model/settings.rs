@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt::Display,
     net::SocketAddr,
 };
 
-use dns_gate::{Clients, Mode, Unmapped, WorkspaceDNSSpec, WorkspaceId};
-use dns_mapping::{Entry, HostPattern, HostTarget, Hosts, Zone, parse_server};
+use dns_gate::{Clients, Mode, OneOrMany, Unmapped, WorkspaceDNSSpec};
+use dns_mapping::{Entry, HostPattern, HostTarget, Hosts, WorkspaceKey, Zone, parse_server};
 
 use super::{
     flags::{Flags, Isolation, NameserverFlags},
@@ -24,14 +25,22 @@ pub(crate) struct Settings {
     pub(crate) clients: Clients,
     /// Whether isolation is asked for. The manager may lack the rights for it.
     pub(crate) isolation: bool,
-    pub(crate) base: Option<WorkspaceId>,
-    /// The stub zones and hosts that were left out.
+    /// What never comes from the base. `None` if the workspace has not said.
+    pub(crate) own: Option<BTreeSet<WorkspaceKey>>,
+    /// The stub zones, hosts and entries of `own` that cannot be used.
     pub(crate) invalid: Vec<Problem>,
+    /// Those of the workspace's own hosts and `own`. Without them, a name would lead to the real host or to the base.
+    pub(crate) invalid_overrides: Vec<Problem>,
     pub(crate) invalid_shares: Vec<Problem>,
 }
 
 impl Settings {
     pub(crate) fn resolve(flags: &Flags, spec: &WorkspaceDNSSpec) -> Self {
+        Self::resolve_over(flags, &Hosts::new(), spec)
+    }
+
+    /// For a preview, whose base's hosts lie between the fleet's and its own.
+    pub(crate) fn resolve_over(flags: &Flags, base_hosts: &Hosts, spec: &WorkspaceDNSSpec) -> Self {
         let fleet = &flags.nameserver;
         let zone: Zone = spec.zone.iter().chain([&fleet.zone]).find_map(|zone| zone.parse().ok()).unwrap_or_default();
         let host_zone: Zone = fleet.host_zone.parse().unwrap_or_default();
@@ -52,7 +61,12 @@ impl Settings {
             Unmapped::Forward => dns_mapping::Unmapped::Forward,
         };
         let mut server = dns_mapping::Settings::new(zone, unmapped, stubs);
-        server.hosts = hosts(flags, spec, [&server.zone, &host_zone], &mut invalid);
+        let mut invalid_overrides = Vec::new();
+        server.hosts = hosts(&fleet_hosts(flags), [&server.zone, &host_zone], &mut invalid);
+        server.hosts.extend(base_hosts.clone());
+        server.hosts.extend(hosts(&spec.hosts, [&server.zone, &host_zone], &mut invalid_overrides));
+        let own = spec.own.as_deref().map(|names| own(names, &mut invalid_overrides));
+        invalid.extend(invalid_overrides.iter().cloned());
         let (shares, invalid_shares) = shares(flags, spec);
         // A nameserver with stub zones of its own is a way into a private zone.
         let default_clients = if spec.stub_zones.is_empty() { flags.clients } else { Clients::Workspace };
@@ -63,8 +77,9 @@ impl Settings {
             replicas: spec.replicas.unwrap_or(flags.replicas),
             clients: spec.clients.unwrap_or(default_clients),
             isolation: spec.isolation.unwrap_or(flags.network.isolation == Isolation::OptOut),
-            base: spec.base.as_deref().map(WorkspaceId::from_name_or_id),
+            own,
             invalid,
+            invalid_overrides,
             invalid_shares,
         }
     }
@@ -101,33 +116,54 @@ fn stub_zones(
     (stubs, problems)
 }
 
-/// The fleet's hosts and the workspace's, which win.
-fn hosts(flags: &Flags, spec: &WorkspaceDNSSpec, cluster_zones: [&Zone; 2], problems: &mut Vec<Problem>) -> Hosts {
-    let mut of_fleet = BTreeMap::<_, Vec<_>>::new();
-    flags.hosts.iter().for_each(|(name, item)| of_fleet.entry(name).or_default().push(item.clone()));
-    let mut read = |entries: &mut dyn Iterator<Item = (&String, &Vec<String>)>| {
-        let mut hosts = Hosts::new();
-        for (name, items) in entries {
-            let cause = match name.parse::<HostPattern>().and_then(|pattern| Ok((pattern, HostTarget::parse(items)?))) {
-                Err(error) => error.to_string(),
-                Ok((pattern, _))
-                    if let Some(zone) = cluster_zones.iter().find(|zone| zone.contains(pattern.name())) =>
-                {
-                    format!("it lies inside the cluster zone {zone}")
-                }
-                Ok((pattern, _)) if hosts.contains_key(&pattern) => "it is given twice, in different spellings".into(),
-                Ok((pattern, target)) => {
-                    hosts.insert(pattern, target);
-                    continue;
-                }
-            };
-            problems.push(Problem::new(Reason::InvalidSetting, format!("hosts.{name:.260}: {cause}"), Remedy::Correct));
-        }
-        hosts
-    };
-    let mut hosts = read(&mut of_fleet.iter().map(|(name, items)| (*name, items)));
-    hosts.append(&mut read(&mut spec.hosts.iter().map(|(name, items)| (name, &items.0))));
+fn fleet_hosts(flags: &Flags) -> BTreeMap<String, OneOrMany> {
+    let mut hosts = BTreeMap::<String, OneOrMany>::new();
+    for (name, item) in &flags.hosts {
+        hosts.entry(name.clone()).or_default().0.push(item.clone());
+    }
     hosts
+}
+
+/// A name whose target cannot be read leads nowhere, so that the real host is not asked in its place.
+fn hosts(entries: &BTreeMap<String, OneOrMany>, cluster_zones: [&Zone; 2], problems: &mut Vec<Problem>) -> Hosts {
+    let mut hosts = Hosts::new();
+    for (name, items) in entries {
+        let mut refuse = |cause: &dyn Display| {
+            problems.push(Problem::new(Reason::InvalidSetting, format!("hosts.{name:.260}: {cause}"), Remedy::Correct));
+        };
+        let pattern = match name.parse::<HostPattern>() {
+            Ok(pattern) => pattern,
+            Err(error) => {
+                refuse(&error);
+                continue;
+            }
+        };
+        if let Some(zone) = cluster_zones.iter().find(|zone| zone.contains(pattern.name())) {
+            refuse(&format!("it lies inside the cluster zone {zone}"));
+        } else if hosts.contains_key(&pattern) {
+            refuse(&"it is given twice, in different spellings");
+        } else {
+            let target = HostTarget::parse(&items.0).inspect_err(|error| refuse(error)).ok();
+            hosts.extend(target.or_else(nowhere).map(|target| (pattern, target)));
+        }
+    }
+    hosts
+}
+
+/// The target of an entry that must lead to no address.
+pub(crate) fn nowhere() -> Option<HostTarget> {
+    HostTarget::parse(&["no-service.no-namespace".into()]).ok()
+}
+
+fn own(names: &[String], problems: &mut Vec<Problem>) -> BTreeSet<WorkspaceKey> {
+    let mut own = BTreeSet::new();
+    for name in names {
+        match name.parse() {
+            Ok(name) => _ = own.insert(name),
+            Err(error) => problems.push(Problem::new(Reason::InvalidSetting, format!("own: {error}"), Remedy::Correct)),
+        }
+    }
+    own
 }
 
 /// The fleet's shares and the workspace's, which win.

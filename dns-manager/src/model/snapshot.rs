@@ -7,7 +7,7 @@ use std::{
 };
 
 use dns_gate::{Mode, WorkspaceDNS, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId};
-use dns_mapping::{Entry, HostKey};
+use dns_mapping::{Entry, HostKey, Hosts};
 
 use super::{
     flags::Flags,
@@ -30,6 +30,7 @@ use super::{
 #[derive(Clone, Debug)]
 pub(crate) struct Member {
     pub(crate) entry: Entry,
+    pub(crate) uid: Option<String>,
     pub(crate) precedence: Precedence,
     /// Set if its marks have since become unreadable, and it keeps the name that it last had.
     pub(crate) broken: Option<Problem>,
@@ -58,6 +59,16 @@ pub(crate) struct Base {
     /// Its own entries as they are published, which settle a tie between two claims to a name.
     pub(crate) published: MappingData,
     pub(crate) has_base: bool,
+    pub(crate) hosts: BaseHosts,
+}
+
+/// What a base mocks, which its previews must not call for real.
+pub(crate) enum BaseHosts {
+    Known(Hosts),
+    /// The base has namespaces, and its ConfigMap is still to be written.
+    Starting,
+    /// It has no namespaces, or waits for usable settings itself.
+    Unknown,
 }
 
 /// Whether the API server calls the webhook.
@@ -119,6 +130,8 @@ pub(crate) struct Snapshot {
     pub(crate) serving: bool,
     /// The pods of those endpoints.
     pub(crate) endpoints: BTreeSet<String>,
+    /// The pods that kube-proxy may still send a flow to, terminating or not.
+    pub(crate) routed: BTreeSet<String>,
     /// Its own, and its pool's once it has a seat.
     pub(crate) pods: Vec<PodRow>,
     pub(crate) admission: Admission,

@@ -13,4 +13,6 @@ pub(crate) struct SyncTarget {
     pub(crate) isolation_owner: Option<(String, String)>,
     /// The nameservers that the kubelet gives the namespace's pods.
     pub(crate) nameservers: Vec<IpAddr>,
+    /// The search domains that it gives them after the cluster's three.
+    pub(crate) node_searches: Vec<String>,
 }

@@ -16,6 +16,16 @@ pub(crate) enum Change {
     Delete(Kind, Arc<Live>),
     /// Ask the API server itself, since the watches may be behind, and no watch has other namespaces' pods.
     CheckUse(UseCheck),
+    /// Ask it whether any of these pods has started, or is stopping.
+    CountPods(WorkspacePods),
+}
+
+/// The pods in these namespaces that name one of these addresses.
+#[derive(Debug)]
+pub(crate) struct WorkspacePods {
+    pub(crate) members: Vec<String>,
+    pub(crate) former: Vec<String>,
+    pub(crate) addresses: Vec<String>,
 }
 
 /// Whether anything still needs a workspace that seems to have no namespaces.

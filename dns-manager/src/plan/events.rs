@@ -9,7 +9,7 @@ use k8s_openapi::{
     jiff::{SignedDuration, Timestamp},
 };
 
-use super::base;
+use super::preview;
 use crate::model::{
     problem::{Problem, is_alarming},
     snapshot::{Member, Snapshot},
@@ -42,7 +42,7 @@ pub(super) fn announcements(snapshot: &Snapshot, status: &WorkspaceDNSStatus, no
     };
     let refused = snapshot.annotations.refused.iter().filter(|_| has_changed(ANNOTATION_ACCEPTED)).cloned();
     let asks_for_base = snapshot.annotations.accepted.as_ref().filter(|accepted| accepted.settings.base.is_some());
-    let of_base = asks_for_base.map(|accepted| accepted.namespace.clone()).zip(base::problem(snapshot));
+    let of_base = asks_for_base.map(|accepted| accepted.namespace.clone()).zip(preview::base_problem(snapshot));
     // A namespace that is being deleted takes no new objects.
     let takes_events = |(name, _): &(String, Problem)| {
         snapshot.members.iter().any(|member| member.host() == name && !member.precedence.terminating)

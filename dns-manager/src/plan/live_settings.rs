@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dns_mapping::Settings;
+use dns_mapping::{Hosts, Settings};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{freshness, time::remaining};
@@ -19,8 +19,8 @@ pub(super) struct Publication {
 }
 
 /// A new stub server is published only after the policy has let queries out to it, and shut strangers out, for a while.
-pub(super) fn publication(snapshot: &Snapshot, now: Timestamp) -> Publication {
-    let wanted = snapshot.settings.server.clone();
+pub(super) fn publication(snapshot: &Snapshot, hosts: &Hosts, now: Timestamp) -> Publication {
+    let wanted = wanted(snapshot, hosts);
     let is_guarded = !snapshot.pods.is_empty() && snapshot.may_write(Kind::NetworkPolicy);
     let published = snapshot.published_settings().filter(|published| is_guarded && adds_a_server(&wanted, published));
     let Some(mut published) = published else { return Publication { settings: wanted, held_back: None } };
@@ -33,6 +33,12 @@ pub(super) fn publication(snapshot: &Snapshot, now: Timestamp) -> Publication {
         Some(wait) => Publication { settings: published, held_back: Some((format!("{since} {json}"), wait)) },
         None => Publication { settings: wanted, held_back: None },
     }
+}
+
+fn wanted(snapshot: &Snapshot, hosts: &Hosts) -> Settings {
+    let mut wanted = snapshot.settings.server.clone();
+    wanted.hosts.clone_from(hosts);
+    wanted
 }
 
 fn adds_a_server(new: &Settings, old: &Settings) -> bool {
@@ -52,8 +58,8 @@ pub(super) fn confirmed(snapshot: &Snapshot) -> Option<Settings> {
     undisputed(snapshot).filter(|_| ready > 0 && freshness::reported_settings(snapshot).count() == ready)
 }
 
-pub(super) fn is_changing(snapshot: &Snapshot) -> bool {
+pub(super) fn is_changing(snapshot: &Snapshot, hosts: &Hosts) -> bool {
     snapshot.unreadable.is_none()
         && snapshot.published_settings().is_some()
-        && undisputed(snapshot) != Some(snapshot.settings.server.clone())
+        && undisputed(snapshot) != Some(wanted(snapshot, hosts))
 }

@@ -7,6 +7,7 @@ use dns_mapping::{Entry, WorkspaceKey};
 use crate::model::{
     names::CLUSTER_DNS,
     object::Kind,
+    preview::{DarkNames, Standing},
     problem::{Problem, Reason, Remedy},
     report::{MappingData, own_entries},
     snapshot::{Member, Snapshot},
@@ -22,6 +23,8 @@ pub(super) struct Contents {
     /// A preview's namespaces whose names `data` gives to its base's.
     pub(super) own_namespaces: MappingData,
     pub(super) base: Option<String>,
+    pub(super) dark: DarkNames,
+    pub(super) standing: Standing,
 }
 
 /// The mapping in the ConfigMap now, with each member namespace under its name.

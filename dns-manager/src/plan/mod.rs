@@ -2,7 +2,6 @@
 
 mod address;
 mod admission;
-mod base;
 mod change;
 mod cleanup;
 mod declaration;
@@ -17,6 +16,7 @@ mod nameserver_policy;
 mod objects;
 pub(crate) mod pod_template;
 pub(crate) mod pool;
+pub(crate) mod preview;
 pub(crate) mod rollout;
 mod rules;
 mod status;
@@ -31,7 +31,7 @@ use dns_gate::WorkspaceDNSStatus;
 use k8s_openapi::jiff::Timestamp;
 
 pub(crate) use self::{
-    change::{Change, UseCheck},
+    change::{Change, UseCheck, WorkspacePods},
     events::Announcement,
     freshness::can_be_asked,
 };
@@ -68,7 +68,7 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
 
     let lacks_resource = snapshot.resource.is_none() && !snapshot.members.is_empty();
     let crash_recheck = snapshot.memory.rollout.is_crashing.then_some(CRASH_RECHECK);
-    let recheck = objects.recheck.into_iter().chain(crash_recheck).min();
+    let recheck = objects.recheck.into_iter().chain(crash_recheck).chain(objects.names.wait).min();
     let step_wait = objects.settings_wait.or(objects.move_wait).filter(|_| objects.refusals.is_empty());
     let next = match objects.declaration_wait.or(proxy_delay).or(step_wait) {
         Some(delay) => Next::After(delay, Priority::Urgent),

@@ -123,7 +123,7 @@ pub(super) fn configmap(
     settings: Option<&Settings>,
     now: Timestamp,
 ) -> Desired {
-    let Contents { data, own_namespaces, base } = contents;
+    let Contents { data, own_namespaces, base, dark, standing } = contents;
     let own_namespaces = Vec::from_iter(own_namespaces.iter().map(|(name, host)| format!("{name}={host}"))).join(",");
     let configmap = ConfigMap { data: Some(data.clone()).filter(|data| !data.is_empty()), ..ConfigMap::default() };
     let addresses = Vec::from_iter(address::pinned(snapshot).iter().map(IpAddr::to_string));
@@ -135,12 +135,15 @@ pub(super) fn configmap(
         .annotate_some(Settings::ANNOTATION, settings.map(Settings::to_json))
         .annotate_some(Mapping::OWN_NAMESPACES, Some(own_namespaces).filter(|list| !list.is_empty()))
         .annotate_some(labels::BASE, base.as_ref())
+        .annotate_some(labels::DARK_NAMES, (!dark.is_empty()).then(|| json!(dark)))
+        .annotate_some(labels::STANDING, standing.to_record())
         .annotate_some(
             labels::ACCEPTED_SETTINGS,
             snapshot.annotations.accepted.as_ref().map(|accepted| json!(accepted)),
         )
         .annotate_some(labels::EMPTY_SINCE, empty_since(snapshot, now))
         .annotate_some(labels::REPLACED_PODS, replaced_pods(snapshot, now))
+        .annotate_some(labels::UNROUTED_PODS, unrouted_pods(snapshot))
         .annotate_some(labels::SERVING, is_served.then_some("true"))
 }
 
@@ -153,6 +156,13 @@ pub(super) fn replaced_pods(snapshot: &Snapshot, now: Timestamp) -> Option<Strin
     let is_successor = |pod: &PodRow| pod.ready && !pod.has_crashed_lately(now);
     let has_successor = snapshot.serving && snapshot.pods_for(snapshot.present_mode()).any(is_successor);
     (has_successor && !left.is_empty()).then(|| left.join(","))
+}
+
+/// The terminating pods that no EndpointSlice shows as serving. Their lame-duck period begins when they read this.
+pub(super) fn unrouted_pods(snapshot: &Snapshot) -> Option<String> {
+    let is_unrouted = |pod: &&PodRow| pod.terminating && !snapshot.routed.contains(&pod.name);
+    let pods = Vec::from_iter(snapshot.pods_for(Mode::Dedicated).filter(is_unrouted).map(|pod| pod.name.as_str()));
+    (!pods.is_empty()).then(|| pods.join(","))
 }
 
 /// The ServiceAccount, and its right to read its own ConfigMap and no other. A pool's are picked by a label, which a

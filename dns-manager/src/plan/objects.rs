@@ -9,11 +9,12 @@ use dns_gate::Mode;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    base,
-    change::{Change, Changes},
-    cleanup, declaration, isolation, live_settings, mapping,
+    address,
+    change::{Change, Changes, WorkspacePods},
+    cleanup, declaration, isolation, live_settings,
     mode::{self, Own, Placement},
     nameserver, nameserver_policy,
+    preview::{self, Names},
     rollout::{self, Version},
 };
 use crate::model::{
@@ -22,7 +23,7 @@ use crate::model::{
     object::Kind,
     problem::{Problem, Reason, Remedy},
     rollout::Place,
-    snapshot::Snapshot,
+    snapshot::{Member, Snapshot},
 };
 
 #[derive(Default)]
@@ -30,8 +31,7 @@ pub(super) struct ObjectsPlan {
     pub(super) changes: Vec<Change>,
     pub(super) place: Place,
     pub(super) refusals: Vec<Problem>,
-    /// Why the mapping lacks something that was asked for.
-    pub(super) mapping_problems: Vec<Problem>,
+    pub(super) names: Names,
     /// When to look again at a workspace without namespaces.
     pub(super) recheck: Option<Duration>,
     pub(super) undeclared_since: Option<Timestamp>,
@@ -71,9 +71,14 @@ pub(super) fn plan(snapshot: &Snapshot, now: Timestamp) -> ObjectsPlan {
             return ObjectsPlan { changes: changes.list, place: snapshot.memory.rollout.place.clone(), ..plan };
         }
         if snapshot.unreadable.is_none() {
+            plan.names = preview::names(snapshot, now);
+            if plan.names.needs_census {
+                let changes = vec![Change::CountPods(workspace_pods(snapshot))];
+                return ObjectsPlan { changes, place: snapshot.memory.rollout.place.clone(), ..plan };
+            }
             keep_nameserver(snapshot, &placement, now, &mut changes, &mut plan);
         } else if snapshot.object(Kind::ConfigMap).is_some() {
-            let (contents, settings) = (base::as_published(snapshot), snapshot.published_settings());
+            let (contents, settings) = (preview::as_published(snapshot), snapshot.published_settings());
             changes.keep(&placement.mark(nameserver::configmap(snapshot, &contents, settings.as_ref(), now)));
         }
     }
@@ -87,6 +92,14 @@ pub(super) fn plan(snapshot: &Snapshot, now: Timestamp) -> ObjectsPlan {
     ObjectsPlan { changes: changes.list, ..plan }
 }
 
+fn workspace_pods(snapshot: &Snapshot) -> WorkspacePods {
+    WorkspacePods {
+        members: snapshot.members.iter().map(Member::host).map(str::to_owned).collect(),
+        former: snapshot.former.iter().cloned().collect(),
+        addresses: address::pinned(snapshot).iter().map(ToString::to_string).collect(),
+    }
+}
+
 fn keep_nameserver(
     snapshot: &Snapshot,
     placement: &Placement,
@@ -94,23 +107,26 @@ fn keep_nameserver(
     changes: &mut Changes<'_>,
     plan: &mut ObjectsPlan,
 ) {
-    let (data, mut problems) = mapping::desired(snapshot);
-    let contents = base::apply(snapshot, data, &mut problems);
     let (version, place) = match &placement.place {
         Some(place) if placement.own == Own::Freeze => (Version::Frozen, place.clone()),
         Some(place) => (Version::Current, place.clone()),
         None => rollout::decide(snapshot),
     };
-    (plan.mapping_problems, plan.place) = (problems, place);
+    plan.place = place;
     (plan.is_moving, plan.move_wait) = (placement.is_moving, placement.wait);
     if snapshot.settings.mode == Mode::Pooled && snapshot.seating.is_none() {
         plan.refusals.push(Problem::new(Reason::NoFreePort, "every port for pools is taken", Remedy::FreePorts));
     }
-    let publication = live_settings::publication(snapshot, now);
+    let publication = live_settings::publication(snapshot, &plan.names.hosts, now);
     let next_settings;
     (next_settings, plan.settings_wait) = publication.held_back.unzip();
 
-    changes.keep(&placement.mark(nameserver::configmap(snapshot, &contents, Some(&publication.settings), now)));
+    changes.keep(&placement.mark(nameserver::configmap(
+        snapshot,
+        &plan.names.contents,
+        Some(&publication.settings),
+        now,
+    )));
     // No policy opens a port that is only claimed.
     let seat = placement.seat.and(snapshot.held_seat());
     if seat.is_some() || snapshot.may_have_own_pods() || snapshot.object(Kind::NetworkPolicy).is_some() {

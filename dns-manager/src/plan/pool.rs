@@ -101,5 +101,6 @@ fn configmap(snapshot: &Snapshot, ledger: &Ledger, now: Timestamp) -> Desired {
     let is_served = snapshot.pods.iter().any(|pod| pod.terminating) || !snapshot.endpoints.is_empty();
     nameserver::object(snapshot, &ConfigMap { data, ..ConfigMap::default() })
         .annotate_some(labels::REPLACED_PODS, replaced)
+        .annotate_some(labels::UNROUTED_PODS, nameserver::unrouted_pods(snapshot))
         .annotate_some(labels::SERVING, is_served.then_some("true"))
 }

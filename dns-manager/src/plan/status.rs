@@ -1,6 +1,9 @@
 //! The WorkspaceDNS's status, read off what is in the cluster and not off what we mean to write.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use dns_gate::{
     Mode, WorkspaceDNSStatus, WorkspaceId,
@@ -22,6 +25,7 @@ use super::{
 };
 use crate::model::{
     kcp, labels,
+    layers::Choice,
     object::Kind,
     problem::{Problem, Reason, Remedy},
     rollout::Place,
@@ -42,6 +46,9 @@ pub(super) fn status(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, 
         status.nameservers = address::pinned(snapshot).iter().map(ToString::to_string).collect();
     }
     status.zone = served_zone(snapshot);
+    let host_nameservers = BTreeSet::from_iter(snapshot.host.dns_addresses.iter().map(SocketAddr::ip));
+    status.host_nameservers = host_nameservers.iter().map(ToString::to_string).collect();
+    status.node_searches = snapshot.sync_target.node_searches.clone();
     status.namespaces = open_namespaces(snapshot);
     status.namespace_count = status.namespaces.len().try_into().unwrap_or(i32::MAX);
     status.pool = snapshot.seat_in_use().map(|seat| seat.pool.to_string());
@@ -60,9 +67,10 @@ fn open_namespaces(snapshot: &Snapshot) -> BTreeMap<String, String> {
         // A gate that is open stays so while a new pod has yet to be asked.
         let old_name = snapshot.status.namespaces.get(member.host());
         let was_open = old_name.is_some_and(|name| name == member.entry.workspace().as_str());
-        mapping::holds(&published, &member.entry)
-            && is_confined
-            && (was_open || freshness::confirms(snapshot, &member.entry))
+        // The pods of a new namespace were meant to have the settings in its annotation.
+        let is_refused = snapshot.annotations.refused.iter().any(|(namespace, _)| namespace == member.host());
+        let may_open = !is_refused && freshness::confirms(snapshot, &member.entry);
+        mapping::holds(&published, &member.entry) && is_confined && (was_open || may_open)
     };
     let open = snapshot.members.iter().filter(is_open);
     open.map(|member| (member.host().to_owned(), member.entry.workspace().to_string())).collect()
@@ -96,15 +104,16 @@ fn conditions(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Ti
     let mut conditions = vec![
         condition(READY, "Serving", unready(snapshot, plan, is_proxied)),
         condition(RECONCILED, "Reconciled", Problem::summary(&unreconciled)),
-        condition(MAPPING_COMPLETE, "Complete", Problem::summary(&plan.mapping_problems)),
+        condition(MAPPING_COMPLETE, "Complete", Problem::summary(&plan.names.problems)),
         condition(UP_TO_DATE, "Current", outdated(snapshot, plan, now)),
         mapping_current,
     ];
     if snapshot.admission != Admission::Off {
         conditions.push(condition(PODS_SERVED, "Served", Problem::summary(&admission::problems(snapshot))));
     }
-    if snapshot.members.iter().any(|member| member.settings.is_some()) {
-        let refused = Vec::from_iter(snapshot.annotations.refused.iter().map(|(_, problem)| problem.clone()));
+    let Choice { refused, outlived, .. } = &snapshot.annotations;
+    if outlived.is_some() || snapshot.members.iter().any(|member| member.settings.is_some()) {
+        let refused = Vec::from_iter(refused.iter().map(|(_, problem)| problem).chain(outlived).cloned());
         conditions.push(condition(ANNOTATION_ACCEPTED, "Accepted", Problem::summary(&refused)));
     }
     if snapshot.unreadable.is_some() {
@@ -157,6 +166,9 @@ fn unready(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool) -> Option<
     if snapshot.members.is_empty() {
         return Some(why_empty(snapshot));
     }
+    if let Some(hold) = &plan.names.hold {
+        return Some(hold.clone());
+    }
     let addresses = address::live(snapshot);
     let has_its_address = !addresses.is_empty() && addresses == address::pinned(snapshot);
     if has_its_address && snapshot.serving && snapshot.object(Kind::ConfigMap).is_some() {
@@ -205,7 +217,7 @@ fn outdated(snapshot: &Snapshot, plan: &ObjectsPlan, now: Timestamp) -> Option<P
         return Some(Problem::new(Reason::Stalled, fault, Remedy::Revert));
     }
     if deployment.progress.settled() && !has_turn {
-        let is_changing = snapshot.serving && live_settings::is_changing(snapshot);
+        let is_changing = snapshot.serving && live_settings::is_changing(snapshot, &plan.names.hosts);
         return is_changing.then(|| Problem::new(Reason::RollingOut, "the pods are taking up new settings", None));
     }
     Some(match obstacle(snapshot, mode) {

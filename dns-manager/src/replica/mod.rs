@@ -1,5 +1,6 @@
 //! What the parts of one running manager share: its clients, its index and its metrics.
 
+pub(crate) mod ask;
 mod contest;
 mod events;
 pub(crate) mod metrics;

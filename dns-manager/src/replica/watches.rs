@@ -115,12 +115,6 @@ async fn watches(replica: &Replica) -> Vec<Watch> {
     if flags.admission.enabled {
         watches.push(may_admit(client(), names::webhook_configuration(sync_target)));
         watches.push(watch("Pod", Api::all(client()), all().fields(pod::UNFINISHED), Event::AnyPod));
-        watches.push(watch(
-            "Pod",
-            Api::all(client()),
-            all().labels(&format!("{}={sync_target}", labels::MANAGER)),
-            Event::GatedPod,
-        ));
         watches.push(owned(Kind::Secret, sync_target, named(names::WEBHOOK_SECRET)));
         watches.push(owned(Kind::MutatingWebhookConfiguration, "", named(&names::webhook_configuration(sync_target))));
     }

@@ -48,8 +48,16 @@ pub(super) enum Command {
 #[derive(Clone)]
 pub(crate) struct Handle {
     pub(super) commands: mailbox::Sender<Command>,
-    /// How many turns the loop has finished.
-    pub(super) turns: Arc<AtomicU64>,
+    pub(super) progress: Arc<Progress>,
+}
+
+/// What the loop counts for the rest of the process.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// How many turns it has finished.
+    pub(super) turns: AtomicU64,
+    /// How many times it has taken in queries, one or a batch.
+    pub(super) arrivals: AtomicU64,
 }
 
 impl Handle {
@@ -59,12 +67,17 @@ impl Handle {
         result.await.ok()
     }
 
+    /// A number that grows whenever queries arrive.
+    pub(crate) fn arrivals(&self) -> u64 {
+        self.progress.arrivals.load(Relaxed)
+    }
+
     /// Wakes the loop, and says whether it finishes a turn in time. Any turn counts, so no queue delays the verdict.
     pub(crate) async fn is_turning(&self) -> bool {
-        let turns_before = self.turns.load(Relaxed);
+        let turns_before = self.progress.turns.load(Relaxed);
         let deadline = Instant::now() + LONGEST_TURN;
         self.commands.wake();
-        while self.turns.load(Relaxed) == turns_before {
+        while self.progress.turns.load(Relaxed) == turns_before {
             if Instant::now() >= deadline {
                 return false;
             }

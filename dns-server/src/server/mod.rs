@@ -9,10 +9,7 @@ use std::{
     collections::BTreeMap,
     convert::Infallible,
     io,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -25,7 +22,7 @@ use nix::{
 use tokio::{runtime, sync::oneshot};
 
 use self::{
-    handle::Command,
+    handle::{Command, Progress},
     outlet::{Client, SharedIo, SocketOutlet, TenantIo},
     pace::Pace,
 };
@@ -52,11 +49,11 @@ const EXCHANGES: u64 = COMMANDS + 1;
 pub(crate) fn start(monitor: Arc<Monitor>) -> io::Result<(Handle, impl Future<Output = anyhow::Error>)> {
     let (sender, commands) = mailbox::channel()?;
     let (ended, end) = oneshot::channel();
-    let turns = Arc::new(AtomicU64::new(0));
-    let handle = Handle { commands: sender, turns: turns.clone() };
+    let progress = Arc::new(Progress::default());
+    let handle = Handle { commands: sender, progress: progress.clone() };
     let runtime = runtime::Handle::current();
     thread::Builder::new().name("dns".into()).spawn(move || {
-        let Err(error) = Server::new(commands, monitor, runtime).and_then(|server| server.run(&turns));
+        let Err(error) = Server::new(commands, monitor, runtime, progress).and_then(Server::run);
         ended.send(error)
     })?;
     Ok((handle, async { end.await.unwrap_or_else(|_| anyhow::anyhow!("the DNS thread panicked")) }))
@@ -68,6 +65,7 @@ struct Server {
     tenants: BTreeMap<TenantId, (Box<Tenant<Client>>, TenantIo)>,
     inbox: Inbox,
     shared: SharedIo,
+    progress: Arc<Progress>,
     next_tick: Instant,
     drained: Option<oneshot::Sender<()>>,
 }
@@ -77,6 +75,7 @@ impl Server {
         commands: mailbox::Receiver<Command>,
         monitor: Arc<Monitor>,
         runtime: runtime::Handle,
+        progress: Arc<Progress>,
     ) -> anyhow::Result<Self> {
         let epoll = Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
         epoll.add(&commands, EpollEvent::new(EpollFlags::EPOLLIN, COMMANDS))?;
@@ -88,10 +87,10 @@ impl Server {
         };
         let tenants = BTreeMap::new();
         let inbox = Inbox::new();
-        Ok(Self { epoll, commands, tenants, inbox, shared, next_tick: Instant::now(), drained: None })
+        Ok(Self { epoll, commands, tenants, inbox, shared, progress, next_tick: Instant::now(), drained: None })
     }
 
-    fn run(mut self, turns: &AtomicU64) -> anyhow::Result<Infallible> {
+    fn run(mut self) -> anyhow::Result<Infallible> {
         let mut events = [EpollEvent::empty(); SOCKETS_PER_TURN];
         loop {
             let is_idle = self.shared.exchanges.is_idle();
@@ -119,7 +118,7 @@ impl Server {
                 self.hand_out_replies(now);
             }
             self.shared.outbox.flush();
-            turns.fetch_add(1, Relaxed);
+            self.progress.turns.fetch_add(1, Relaxed);
             let may_have_more_sockets = count == SOCKETS_PER_TURN;
             if let Some(pause) = self.shared.pace.pause(now)
                 && !may_have_more_sockets
@@ -132,6 +131,7 @@ impl Server {
     fn read(&mut self, id: TenantId, now: Instant) -> Result<(), Errno> {
         let Some((tenant, tenant_io)) = self.tenants.get_mut(&id) else { return Ok(()) };
         let datagrams = self.inbox.receive(&tenant_io.socket)?;
+        self.progress.arrivals.fetch_add(1, Relaxed);
         self.shared.pace.note_batch(datagrams.len(), now);
         tenant_io.backlog.note_batch(datagrams.len());
         let mut outlet = SocketOutlet { shared: &mut self.shared, tenant_io, now };
@@ -166,6 +166,7 @@ impl Server {
                 let _ = old.send(tenant.configure(config));
             }
             Command::Query { tenant, packet, client, reply } => {
+                self.progress.arrivals.fetch_add(1, Relaxed);
                 let Some((tenant, tenant_io)) = self.tenants.get_mut(&tenant) else { return };
                 SocketOutlet { shared: &mut self.shared, tenant_io, now }.deliver(
                     &packet,

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use daemon::{
     client,
-    nameserver::{POOL, REPLACED_PODS, SERVING},
+    nameserver::{POOL, REPLACED_PODS, SERVING, UNROUTED_PODS},
     watch::{self, Change},
 };
 use dns_mapping::{Mapping, Settings};
@@ -17,7 +17,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Config, ResourceExt, runtime::watcher};
 
 use super::Reading;
-use crate::{Options, control::Control};
+use crate::{Options, control::Control, departure::Leave};
 
 /// A network plugin learns a new pod's address a second or so after its start, and until then a client's egress policy
 /// does not let queries through to it. So while another pod serves, this one waits before it takes a share.
@@ -86,14 +86,15 @@ async fn watch(
         {
             *control.not_ready_before.lock() = Some(started + PLUGIN_LAG);
         }
-        control.replaced.send_replace(is_replaced(configmap, pod.as_deref()));
+        control.leave.send_replace(leave_of(configmap, pod.as_deref()));
     });
     Ok((namespace, changes))
 }
 
-/// Without the ConfigMap no successor can turn ready, so there is none to wait for.
-fn is_replaced(configmap: Option<&ConfigMap>, pod: Option<&str>) -> bool {
-    configmap.is_none_or(|configmap| {
-        configmap.annotations().get(REPLACED_PODS).is_some_and(|pods| pods.split(',').any(|name| Some(name) == pod))
-    })
+/// Without the ConfigMap no successor can turn ready, and the manager can say nothing, so there is nothing to wait for.
+fn leave_of(configmap: Option<&ConfigMap>, pod: Option<&str>) -> Leave {
+    let Some(configmap) = configmap else { return Leave { is_replaced: true, is_unrouted: true } };
+    let names_pod =
+        |key| configmap.annotations().get(key).is_some_and(|pods| pods.split(',').any(|name| Some(name) == pod));
+    Leave { is_replaced: names_pod(REPLACED_PODS), is_unrouted: names_pod(UNROUTED_PODS) }
 }

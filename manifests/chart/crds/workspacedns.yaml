@@ -95,6 +95,18 @@ spec:
                 - null
                 nullable: true
                 type: string
+              own:
+                description: |-
+                  Services, as SERVICE.NAMESPACE, and whole namespaces that never come from the base. A hook that runs before its
+                  chart's Services exist waits until this is given, even as an empty list.
+                items:
+                  maxLength: 127
+                  pattern: >-
+                    ^[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?([.][a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$
+                  type: string
+                maxItems: 256
+                nullable: true
+                type: array
               replicas:
                 description: How many nameserver pods to run, in the mode Dedicated.
                 format: int32
@@ -227,6 +239,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              hostNameservers:
+                description: The addresses of the host's DNS. They are taken out of a pod's own nameservers.
+                items:
+                  type: string
+                type: array
               nameservers:
                 default: []
                 description: The nameserver's addresses, the primary IP family first.
@@ -246,6 +263,13 @@ spec:
                   The member host namespaces that the nameserver has in its mapping, each with
                   its name in the workspace.
                 type: object
+              nodeSearches:
+                description: >-
+                  The nodes' own search domains, which follow the cluster's in a pod's search
+                  path.
+                items:
+                  type: string
+                type: array
               pool:
                 description: The pool that serves the workspace, if one does.
                 nullable: true

@@ -10,7 +10,7 @@
   "cidr" (list "[0-9.]+/([12]?[0-9]|3[0-2])|[0-9a-fA-F.]*:[0-9a-fA-F:.]*/([1-9]?[0-9]|1[01][0-9]|12[0-8])" "a network, such as 10.244.0.0/16")
   "host" (list "([*][.])?[-_a-zA-Z0-9]{1,63}([.][-_a-zA-Z0-9]{1,63})*[.]?" "a domain name, or *. and a domain name")
   "target" (list (printf "%s[.]%s|([0-9]{1,3}[.]){3}[0-9]{1,3}|[0-9a-fA-F.]*:[0-9a-fA-F:.]*:[0-9a-fA-F:.]*" $label $label) "SERVICE.NAMESPACE or an IP address")
-  "permit" (list "base(=[^,]+)?|hosts|shares|unmapped|zone|stubZones|replicas|isolation|clients|mode" "a field of a WorkspaceDNS's spec, or base=WORKSPACE")
+  "permit" (list "base(=[^,]+)?|own|hosts|shares|unmapped|zone|stubZones|replicas|isolation|clients|mode" "a field of a WorkspaceDNS's spec, or base=WORKSPACE")
   "service" (list (printf "%s/%s" $label $label) "NAMESPACE/NAME") }}
 {{- $shares := dict }}
 {{- range $name, $host := $v.defaults.shares }}{{ if $host }}{{ $_ := set $shares $name $host }}{{ end }}{{ end }}

@@ -40,7 +40,7 @@ spec:
           labels: {severity: critical}
           annotations: {summary: "No dns-manager leads, so new workspaces get no nameserver. Run dns-manager doctor."}
         - alert: WorkspaceDNSNotReady
-          expr: max by (workspace) ({{ $problem }}, condition="Ready", reason!="NoNamespaces"})
+          expr: max by (workspace) ({{ $problem }}, condition="Ready", reason!~"NoNamespaces|SettingsUnusable"})
           for: 10m
           labels: {severity: critical}
           annotations: {summary: "Workspace {{ $id }} has no ready nameserver. Run dns-manager doctor."}

@@ -94,6 +94,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [watch, patch]
+  # To see whether a preview's pod belongs to a hook of Helm or Argo CD.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets, daemonsets]
+    verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ $name }}]

@@ -4,6 +4,11 @@ use std::collections::BTreeSet;
 
 use workspace_dns_tests::{faults::Upgraded, *};
 
+also_with_helm_3!(
+    #[ignore = "long: `make e2e-long` runs it"]
+    an_upgrade_from_the_last_release_loses_no_lookup_and_keeps_addresses_settings_and_metrics
+);
+
 fn families(page: &str) -> BTreeSet<&str> {
     page.lines().filter(|line| line.starts_with("# TYPE")).collect()
 }

@@ -4,6 +4,13 @@ use std::{collections::BTreeSet, fs::read_to_string};
 
 use workspace_dns_tests::*;
 
+also_with_helm_3!(
+    a_bad_chart_value_gets_a_sentence,
+    every_example_of_values_renders_to_flags_that_the_manager_accepts,
+    #[ignore = "long: `make e2e-long` runs it"]
+    getting_started_runs_with_the_packaged_chart_and_every_named_metric_exists,
+);
+
 fn uninstall() {
     delete_home("workspace-dns");
     host().ok("delete namespaces workspace-dns team-a-shop team-b-shop --ignore-not-found --timeout=150s");

@@ -47,15 +47,10 @@ pub fn move_a_fleet_there_and_back() -> [Lookups; 3] {
         let is_leaving = |pod: &Value| !pod["metadata"]["deletionTimestamp"].is_null();
         becomes(false, || release.pods_of("dns-server").iter().any(is_leaving));
 
-        let mut all = Lookups::default();
-        for lookups in probers.iter().map(Prober::lookups) {
-            all.answered += lookups.answered;
-            all.losses.extend(lookups.losses);
-        }
-        let losses = Vec::from_iter(all.losses.iter().filter(|loss| !counted.losses.contains(loss)).cloned());
-        let answered = all.answered - counted.answered;
+        let all: Lookups = probers.iter().map(Prober::lookups).sum();
+        let of_stage = all.since(&counted);
         counted = all;
-        Lookups { answered, losses }
+        of_stage
     };
     [
         stage(json!({"defaults": {"mode": "Pooled"}}), "pool-0 pool-1"),

@@ -18,15 +18,12 @@ fn stored(release: &Release) -> Value {
     let workspace = |resource: &Value| {
         let (id, status) = (name_of(resource), &resource["status"]);
         let service = release.kubectl().get(&format!("service nameserver-{id}"));
-        // This version adds the nameserver's own entry to those that were stored.
-        let mut mapping = release.mapping(&id);
-        mapping.as_object_mut().unwrap().remove("kube-dns.kube-system");
         json!({
             "id": id,
             "spec": resource["spec"],
             "status": [status["nameservers"], status["zone"], status["namespaces"]],
             "service": [service["metadata"]["uid"], service["spec"]["clusterIPs"]],
-            "mapping": mapping,
+            "mapping": release.mapping(&id),
         })
     };
     release.kubectl().items("wsdns").iter().map(workspace).collect()
@@ -56,8 +53,6 @@ pub fn upgrade_from_the_last_release() -> Upgraded {
     release.configure("custom", custom);
     let namespaces = ["plain", "custom"].map(|workspace| release.join(workspace, "shop"));
     let probers = namespaces.each_ref().map(|namespace| Prober::on_each_node(namespace, "kubernetes.default"));
-    // That release loses a new pod's first lookups, which is no part of an upgrade.
-    let at_start = probers.each_ref().map(Prober::lookups);
     let before = (stored(&release), metrics(&release));
 
     install_crd();
@@ -67,11 +62,6 @@ pub fn upgrade_from_the_last_release() -> Upgraded {
     becomes(vec![image(""); 3].join(" "), images);
     becomes(["Current"; 2], || release.rollout_reasons());
 
-    let mut lookups = Lookups::default();
-    for (prober, at_start) in probers.iter().zip(at_start) {
-        let now = prober.lookups();
-        lookups.answered += now.answered - at_start.answered;
-        lookups.losses.extend(now.losses.into_iter().filter(|loss| !at_start.losses.contains(loss)));
-    }
+    let lookups = probers.iter().map(Prober::lookups).sum();
     Upgraded { lookups, stored: [before.0, stored(&release)], metrics: [before.1, metrics(&release)], release }
 }

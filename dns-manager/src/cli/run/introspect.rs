@@ -42,11 +42,37 @@ pub(super) async fn complete(client: &Client, namespace: String, flags: &mut Fla
     // Outside a pod, resolv.conf says nothing about the cluster.
     let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     let system = hickory_resolver::system_conf::read_system_conf().ok().filter(|_| in_pod);
+    let searches = system.iter().flat_map(|(config, _)| config.search());
+    let searches = Vec::from_iter(searches.map(|domain| domain.to_ascii().trim_end_matches('.').to_owned()));
     Ok(SyncTarget {
+        node_searches: node_searches(&namespace, &searches),
         namespace,
         uid: uid.unwrap_or_default(),
         service_account: own.and_then(|pod| pod.service_account_name),
         isolation_owner: None,
         nameservers: system.iter().flat_map(|(config, _)| config.name_servers()).map(|server| server.ip).collect(),
     })
+}
+
+/// What follows the cluster's three domains in a pod's search path. Nothing, if the path is not a cluster's.
+fn node_searches(namespace: &str, searches: &[String]) -> Vec<String> {
+    match searches {
+        [first, _, zone, of_node @ ..] if *first == format!("{namespace}.svc.{zone}") => {
+            of_node.iter().filter(|domain| !domain.is_empty()).cloned().collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nodes_domains_are_those_after_the_clusters() {
+        let read = |path: &str| node_searches("home", &Vec::from_iter(path.split(' ').map(str::to_owned))).join(" ");
+        assert_eq!(read("home.svc.z svc.z z ec2.internal corp"), "ec2.internal corp");
+        assert_eq!(read("home.svc.z svc.z z"), "");
+        assert_eq!(read("a b c d"), "");
+    }
 }

@@ -16,10 +16,10 @@ use crate::{
     },
     model::{
         flags::Flags,
-        labels, pod,
+        pod,
         pod_dns::{Asks, DnsChoice, is_offloaded},
         problem::Reason,
-        rows::parse_all,
+        rows::{GatedRow, parse_all},
     },
 };
 
@@ -40,7 +40,7 @@ fn finding(asks: Asks, pods: &[String], admission: bool, suspects: &str) -> Find
         ),
         Asks::TheHostByAddress => Finding::error(
             Reason::PodBypassesNameserver,
-            these("have dnsPolicy None and name the host's DNS"),
+            these("name the host's DNS in their dnsConfig"),
             format!("remove that from their spec, or exempt member namespaces from the webhook that sets it{suspects}"),
         ),
         Asks::AStaleAddress => Finding::error(
@@ -77,7 +77,7 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants) -
     let host_dns = host::dns_addresses(cluster, flags).await?;
     let examine = |pod: Pod| {
         let namespace = pod.namespace().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
-        if pod.labels().get(labels::MANAGER) == Some(&cluster.sync_target) {
+        if GatedRow::of(&pod, &cluster.sync_target).is_some() {
             gated.push(format!("{namespace}/{}", pod.name_any()));
         }
         blockers.extend(blockers_of(&namespace, pod.labels()));

@@ -11,6 +11,7 @@ use crate::{
     },
     model::{
         flags::{Feature, Flags},
+        names::ISOLATION_POLICY,
         object::Kind,
         problem::Reason,
     },
@@ -51,7 +52,16 @@ fn to_run(flags: &Flags, sync_target: &str) -> Vec<ResourceAttributes> {
         rights(&["create"], "coordination.k8s.io", "leases", sync_target),
     ]);
     if flags.enables(Feature::Isolation) {
-        needed.push(rights(MAINTAIN, "networking.k8s.io", "networkpolicies", EVERYWHERE));
+        needed.push(rights(&["watch", "create"], "networking.k8s.io", "networkpolicies", EVERYWHERE));
+        let mut on_its_own = rights(&["update", "delete"], "networking.k8s.io", "networkpolicies", EVERYWHERE);
+        for right in &mut on_its_own {
+            right.name = Some(ISOLATION_POLICY.into());
+        }
+        needed.push(on_its_own);
+    }
+    if flags.admission.enabled {
+        needed.push(rights(&["get"], "batch", "jobs", EVERYWHERE));
+        needed.push(rights(&["get"], "apps", "replicasets", EVERYWHERE));
     }
     needed.concat()
 }

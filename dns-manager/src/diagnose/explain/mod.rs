@@ -1,5 +1,6 @@
 //! `dns-manager explain`: follows one lookup along the search path, with the nameserver's own decision code.
 
+mod preview;
 mod search;
 mod settings;
 mod step;
@@ -8,7 +9,7 @@ mod tests;
 mod trace;
 mod verdict;
 
-use std::{collections::BTreeMap, fmt::Write, net::IpAddr};
+use std::{fmt::Write, net::IpAddr};
 
 use anyhow::Context;
 use dns_gate::{PodDns, WorkspaceDNS, WorkspaceId};
@@ -19,12 +20,13 @@ use kube::{Client, ResourceExt};
 use serde_json::json;
 
 use self::{
+    preview::Base,
     step::Step,
     trace::{HostService, Tracer},
 };
 use super::{
     Cluster, conditions,
-    finding::{Finding, Severity, checked, some_of},
+    finding::{Finding, Severity, checked, checked_all, some_of},
     host,
     manager::Manager,
     nameserver::Nameserver,
@@ -65,18 +67,27 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
         return options.output.print(String::new(), json!({}), &findings);
     };
     findings.extend(nameserver.examine().await);
+    findings.extend(checked_all("the pods that wait", preview::waiting_pods(&cluster, &resource).await));
 
     let from = asking_namespace(&resource, options.from.as_deref());
     findings.extend(options.from.as_ref().and_then(|_| unknown_namespace(&nameserver.view, from)));
-    let searches = PodDns::new(Vec::new(), nameserver.view.zone.to_string(), from).searches();
+    let mut dns = PodDns::of_status(&resource.status.clone().unwrap_or_default(), from);
+    dns.zone = nameserver.view.zone.to_string();
+    let searches = dns.search_path();
     let (names, kind) = match options.name.parse::<IpAddr>() {
         Ok(address) => (vec![WorkspaceName::new(&Name::from(address))], options.kind.unwrap_or(RecordType::PTR)),
         Err(_) => (search::path(&options.name, &searches)?, options.kind.unwrap_or(RecordType::A)),
     };
     let layers = Layers { resource: &resource.spec, annotation: nameserver.annotation.as_ref() };
-    let base_namespaces = base_namespaces(&cluster, &resource).await.unwrap_or_default();
-    let tracer =
-        Tracer { resource: &resource, view: &nameserver.view, settings: &nameserver.settings, layers, base_namespaces };
+    let base = Base::of(&cluster, &resource).await.unwrap_or_default();
+    let tracer = Tracer {
+        resource: &resource,
+        view: &nameserver.view,
+        settings: &nameserver.settings,
+        layers,
+        base: &base,
+        dark: &nameserver.dark,
+    };
     let mut steps: Vec<Step> = Vec::new();
     for name in &names {
         let mut step = tracer.trace(name, host_service(&cluster, tracer.service_behind(name)).await?);
@@ -100,7 +111,7 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
     }
     findings.extend(verdict);
 
-    let settings = settings::list(&nameserver.settings, layers);
+    let settings = settings::list(&nameserver.settings, layers, &base);
     let mut text = format!(
         "{} {kind}, from namespace {from} of workspace {id}\nsearch {}\n\nsettings\n",
         options.name,
@@ -118,11 +129,6 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
         "steps": steps,
     });
     options.output.print(text, report, &findings)
-}
-
-async fn base_namespaces(cluster: &Cluster, resource: &WorkspaceDNS) -> Option<BTreeMap<String, String>> {
-    let base = resource.status.as_ref()?.base.as_ref()?;
-    Some(cluster.within::<WorkspaceDNS>(&cluster.sync_target).get(base).await.ok()?.status?.namespaces)
 }
 
 async fn why_absent(cluster: &Cluster, id: &WorkspaceId) -> Finding {

@@ -6,6 +6,7 @@ use dns_mapping::Settings;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::preview::Base;
 use crate::model::{layers::Layers, permit::fields};
 
 pub(super) const FLEET: &str = "the fleet's defaults";
@@ -18,7 +19,7 @@ pub(super) struct Setting {
 }
 
 /// Those that a nameserver reads as they are published, and the others where the workspace sets them.
-pub(super) fn list(published: &Settings, layers: Layers<'_>) -> Vec<Setting> {
+pub(super) fn list(published: &Settings, layers: Layers<'_>, base: &Base) -> Vec<Setting> {
     let mut all = fields(&layers.merged());
     all.retain(|field, _| !["workspace", "hosts"].contains(&field.as_str()));
     all.append(&mut serde_json::from_str(&published.to_json()).unwrap_or_default());
@@ -27,7 +28,9 @@ pub(super) fn list(published: &Settings, layers: Layers<'_>) -> Vec<Setting> {
     for (field, value) in &all {
         let mut add = |key: Option<&str>, value| {
             let name = key.map_or(field.clone(), |key| format!("{field}[{key}]"));
-            list.push(Setting { name, value: text(value), origin: layers.origin(field, key).unwrap_or(FLEET.into()) });
+            let of_base = if field == "hosts" { key.and_then(|key| base.origin_of_host(key)) } else { None };
+            let origin = layers.origin(field, key).or(of_base).unwrap_or(FLEET.into());
+            list.push(Setting { name, value: text(value), origin });
         };
         match value {
             Value::Object(map) => map.iter().for_each(|(key, value)| add(Some(key), value)),

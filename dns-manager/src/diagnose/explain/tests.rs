@@ -13,7 +13,14 @@ fn cause(name: &str, reached: &str, code: &str) -> String {
     let hosts = r#"{"hosts": {"pay.example": ["web.shop"], "*.pay.example": ["nope.shop"]}}"#;
     let settings = dns_mapping::Settings::default().with_json(hosts).unwrap();
     let layers = Layers { resource: &resource.spec, annotation: None };
-    let tracer = Tracer { resource: &resource, view: &view, settings: &settings, layers, base_namespaces: [].into() };
+    let tracer = Tracer {
+        resource: &resource,
+        view: &view,
+        settings: &settings,
+        layers,
+        base: &Default::default(),
+        dark: &Default::default(),
+    };
     let service = |(namespace, name): (String, String)| {
         let spec: Option<Value> = match name.as_str() {
             "web" | "idle" => Some(json!({})),

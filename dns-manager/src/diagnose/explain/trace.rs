@@ -1,6 +1,6 @@
 //! What the mapping and the cluster's objects say of one name. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use dns_gate::WorkspaceDNS;
 use dns_mapping::{
@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
 use super::{
+    preview::{self, Base},
     settings::FLEET,
     step::{Likelihood, Step},
 };
@@ -19,6 +20,7 @@ use crate::{
         labels::{NAME, NAMESPACE},
         layers::Layers,
         names::CLUSTER_DNS,
+        preview::DarkNames,
         problem::Reason,
         rows::ServiceRow,
     },
@@ -42,8 +44,8 @@ pub(super) struct Tracer<'a> {
     pub(super) view: &'a View,
     pub(super) settings: &'a Settings,
     pub(super) layers: Layers<'a>,
-    /// By host namespace.
-    pub(super) base_namespaces: BTreeMap<String, String>,
+    pub(super) base: &'a Base,
+    pub(super) dark: &'a DarkNames,
 }
 
 impl Tracer<'_> {
@@ -68,7 +70,8 @@ impl Tracer<'_> {
     pub(super) fn trace(&self, name: &WorkspaceName, service: Option<HostService>) -> Step {
         let Some((pattern, target)) = self.host(name) else { return self.trace_route(name, service) };
         let of_service = self.name_of(target).map(|name| self.trace_route(&name, service));
-        let origin = self.layers.origin("hosts", Some(&pattern.to_string())).unwrap_or(FLEET.into());
+        let own_origin = self.layers.origin("hosts", Some(&pattern.to_string()));
+        let origin = own_origin.or_else(|| self.base.origin_of_host(&pattern.to_string())).unwrap_or(FLEET.into());
         let route =
             format!("answered from hosts[{pattern}], which leads to {} (from {origin})", target.items().join(", "));
         let step = of_service.unwrap_or(Step { expected: true, ..Step::default() });
@@ -115,12 +118,36 @@ impl Tracer<'_> {
                 step.likelihood = likelihood(lookup.zone);
                 self.follow(&mut step, &lookup, service.as_ref().and_then(|service| service.found.as_ref()));
                 if let Some(service) = service {
-                    let is_of_base = self.base_namespaces.contains_key(&service.namespace);
+                    let is_of_base = self.base.namespaces.contains_key(&service.namespace);
                     inspect(&mut step, service, is_of_base);
                 }
             }
         }
+        let is_missing = |fault: &Finding| {
+            [Reason::MissingService, Reason::UnmappedNamespace, Reason::UnmappedService]
+                .into_iter()
+                .any(|reason| fault.is(reason))
+        };
+        if step.fault.as_ref().is_some_and(is_missing)
+            && let Some(darkness) = self.darkness(name)
+        {
+            step.route = "dark, so that it does not lead to the base's Service".into();
+            step.origin = step.origin.and(Some("the preview itself".into()));
+            step.likelihood = Likelihood::ExistingService;
+            step.fault = Some(darkness);
+        }
         step
+    }
+
+    fn darkness(&self, name: &WorkspaceName) -> Option<Finding> {
+        let status = self.resource.status.as_ref().filter(|status| status.base.is_some())?;
+        let text = name.to_string();
+        let mut labels = text.strip_suffix(&format!(".svc.{}.", self.view.zone))?.rsplit('.');
+        let namespace = labels.next()?;
+        let service = labels.next()?;
+        // A pod may also ask by its host namespace's name.
+        let namespace = status.namespaces.get(namespace).map_or(namespace, String::as_str);
+        preview::darkness(&format!("{service}.{namespace}"), self.layers, self.dark)
     }
 
     fn hide(&self, step: &mut Step, namespace: &str) {
@@ -167,7 +194,7 @@ impl Tracer<'_> {
         } else if self.layers.merged().shares.iter().any(is_shared) {
             self.layers.origin("shares", Some(name.as_str())).unwrap_or_default()
         } else if let Some(base) = status.and_then(|status| status.base.as_ref())
-            && self.base_namespaces.contains_key(host.namespace())
+            && self.base.namespaces.contains_key(host.namespace())
         {
             format!("the base, workspace {base}")
         } else if service.is_some_and(|service| service.api_server_of.is_some()) {

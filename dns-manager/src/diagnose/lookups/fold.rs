@@ -1,7 +1,8 @@
 //! Sums the replicas' counts, and folds away the names that a resolver only tried on its way along the search path.
 //!
-//! For `N` it tries `N.NAMESPACE.svc.ZONE`, `N.svc.ZONE`, `N.ZONE` and `N`. So a name that found nothing was only a
-//! step, as many times as the next one was asked. The steps of one lookup may reach different replicas.
+//! For `N` it tries `N.NAMESPACE.svc.ZONE`, `N.svc.ZONE`, `N.ZONE`, the nodes' domains and `N`. So a name that found
+//! nothing was only a step, as many times as the next one was asked. The steps of one lookup may reach different
+//! replicas.
 
 use std::collections::BTreeMap;
 
@@ -20,11 +21,14 @@ pub(super) struct Row {
     pub(super) failed_seconds_ago: Option<u64>,
 }
 
-pub(super) fn rows(replicas: Vec<Lookups>, zone: &str) -> Vec<Row> {
+pub(super) fn rows(replicas: Vec<Lookups>, zone: &str, node_searches: &[String]) -> Vec<Row> {
     let names = sum(replicas);
     let row = |(name, counts): (&String, &NameCounts)| {
-        let moved_on =
-            next_steps(name, zone).iter().filter_map(|next| names.get(next)).map(total).fold(0, u64::saturating_add);
+        let moved_on = next_steps(name, zone, node_searches)
+            .iter()
+            .filter_map(|next| names.get(next))
+            .map(total)
+            .fold(0, u64::saturating_add);
         let missing = beyond(counts.missing, moved_on);
         // NODATA is the rule for a name without IPv6. It is a failure only where no type has ever had an answer.
         let (empty, no_data) = match counts.answered {
@@ -76,9 +80,17 @@ fn beyond(count: u64, moved_on: u64) -> u64 {
 }
 
 /// What a resolver would try after `name`, for each search domain that it may end in.
-fn next_steps(name: &str, zone: &str) -> Vec<String> {
-    let Some(stem) = name.strip_suffix(zone).and_then(|stem| stem.strip_suffix('.')) else { return Vec::new() };
-    let mut next = vec![stem.to_owned()];
+fn next_steps(name: &str, zone: &str, node_searches: &[String]) -> Vec<String> {
+    let stem_under = |domain: &str| name.strip_suffix(domain)?.strip_suffix('.');
+    let under_node_domain = |stem: &str, position: usize| match node_searches.get(position) {
+        Some(domain) => format!("{stem}.{domain}"),
+        None => stem.to_owned(),
+    };
+    let Some(stem) = stem_under(zone) else {
+        let domains = node_searches.iter().enumerate();
+        return domains.filter_map(|(at, domain)| Some(under_node_domain(stem_under(domain)?, at + 1))).collect();
+    };
+    let mut next = vec![under_node_domain(stem, 0)];
     if let Some(stem) = stem.strip_suffix(".svc") {
         next.push(format!("{stem}.{zone}"));
         next.extend(stem.rsplit_once('.').map(|(stem, _)| format!("{stem}.svc.{zone}")));
@@ -89,6 +101,12 @@ fn next_steps(name: &str, zone: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_nodes_domains_are_steps_too() {
+        let next = |name| next_steps(name, "z", &["a".into(), "b".into()]);
+        assert_eq!(["x.z", "x.a", "x.b", "x"].map(next), [vec!["x.a"], vec!["x.b"], vec!["x"], vec![]]);
+    }
 
     /// What 20 lookups of each name leave on two replicas that take turns, from namespace `shop` in zone `z`.
     fn shown(typed: &[&str]) -> Vec<String> {
@@ -110,7 +128,7 @@ mod tests {
             }
         }
         let show = |row: Row| format!("{} {}/{} {}", row.name, row.failed, row.queries, row.failure.unwrap_or("ok"));
-        rows(replicas.into(), "z").into_iter().map(show).collect()
+        rows(replicas.into(), "z", &[]).into_iter().map(show).collect()
     }
 
     #[test]

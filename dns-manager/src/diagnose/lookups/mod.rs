@@ -5,7 +5,7 @@ mod fold;
 use std::{cmp::Reverse, fmt::Write, time::Duration};
 
 use anyhow::Context;
-use dns_gate::WorkspaceId;
+use dns_gate::{WorkspaceDNS, WorkspaceId};
 use kube::Client;
 use serde_json::json;
 
@@ -44,7 +44,10 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
         findings.push(Finding::error(Reason::NotAsked, fault, "mend any fault above, or run `dns-manager doctor`"));
         return options.output.print(String::new(), json!({}), &findings);
     }
-    let (pods, rows) = (counted.len(), fold::rows(counted, &nameserver.view.zone.to_string()));
+    let resource = cluster.within::<WorkspaceDNS>(&cluster.sync_target).get(id.as_str()).await;
+    let status = resource.ok().and_then(|resource| resource.status).unwrap_or_default();
+    let pods = counted.len();
+    let rows = fold::rows(counted, &nameserver.view.zone.to_string(), &status.node_searches);
     let [asked, failing] = [|row: &Row| row.queries, |row: &Row| row.failed].map(|count| {
         let mut rows = Vec::from_iter(rows.iter().filter(|row| count(row) > 0));
         rows.sort_by_key(|row| Reverse(count(row)));

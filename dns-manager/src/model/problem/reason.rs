@@ -15,6 +15,7 @@ pub(crate) enum Reason {
     Starting,
     NoNamespaces,
     Misnamed,
+    SettingsUnusable,
     ImagePullFailed,
     Crashing,
     CannotStart,
@@ -35,9 +36,11 @@ pub(crate) enum Reason {
     ShareShadowed,
     BaseMissing,
     NestedBase,
+    UnknownOwn,
     // AnnotationAccepted.
     InvalidAnnotation,
     AnnotationsDiffer,
+    AnnotatedNamespaceGone,
     // MappingCurrent.
     Behind,
     Unconfirmed,
@@ -58,9 +61,12 @@ pub(crate) enum Reason {
     // Events on namespaces and pods.
     InvalidMembership,
     WaitingForNameserver,
+    WaitingForOwn,
+    ReleaseRefused,
     StaleDNSSettings,
     // Only `doctor` and `explain` find these.
     CutOff,
+    DarkName,
     EndpointNotReady,
     GateDelayTooShort,
     IsolationOpensPort,

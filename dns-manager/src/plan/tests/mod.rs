@@ -16,6 +16,7 @@ use crate::{
         labels,
         memory::{Attempts, Memory},
         object::Kind,
+        preview::Census,
         problem::Reason,
         rollout::Rollout,
     },
@@ -29,6 +30,7 @@ struct Trial {
     /// The kind whose writes the API server refuses.
     refused: Option<Kind>,
     in_use: bool,
+    census: Census,
     /// What the last reconcile changed, with a `|` after each plan.
     changes: String,
 }
@@ -47,6 +49,7 @@ impl Trial {
             now: Timestamp::UNIX_EPOCH + Duration::from_secs(1),
             refused: None,
             in_use: false,
+            census: Census::default(),
             changes: String::new(),
         }
     }
@@ -64,7 +67,9 @@ impl Trial {
     fn reconcile(&mut self) -> Plan {
         (self.memory.attempts, self.changes) = (Attempts::default(), String::new());
         loop {
-            let plan = plan(&self.cluster.0.snapshot(&WorkspaceId::of("a"), self.memory.clone()), self.now);
+            let snapshot = self.cluster.0.snapshot(&WorkspaceId::of("a"), self.memory.clone());
+            self.cluster.0.note_dependencies(&snapshot);
+            let plan = plan(&snapshot, self.now);
             (self.memory.rollout.place, self.memory.serving_since) = (plan.place.clone(), plan.serving_since);
             if plan.changes.is_empty() {
                 plan.status.iter().for_each(|status| self.edit(Kind::WorkspaceDNS, json!({"status": status})));
@@ -91,6 +96,10 @@ impl Trial {
             Change::Delete(kind, live) => {
                 self.changes += &format!("-{kind:?}");
                 (*kind, live.namespace().to_owned(), watch::Change::Gone(live.parse().unwrap()))
+            }
+            Change::CountPods(_) => {
+                self.memory.attempts.census = Some(self.census);
+                return;
             }
             Change::CheckUse(_) => {
                 self.changes += "?";

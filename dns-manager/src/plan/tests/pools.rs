@@ -310,6 +310,24 @@ fn a_pools_old_pod_stays_until_no_slice_names_it() {
     }
 }
 
+#[test]
+fn a_stopping_pods_lame_duck_begins_only_when_no_slice_shows_it_as_serving() {
+    for (mut trial, name, pod) in [(Trial::pooled(), "pool-0", "p1"), (Trial::dedicated(""), "nameserver-a", "own")] {
+        trial.run_pod(pod, name, true);
+        for (serving, unrouted) in [(true, None), (false, Some(pod))] {
+            let metadata = json!({"namespace": "home", "name": "s", "labels": {labels::SERVICE_NAME: "nameserver-a"}});
+            let conditions = json!({"ready": false, "terminating": true, "serving": serving});
+            let endpoint = json!({"conditions": conditions, "targetRef": {"kind": "Pod", "name": pod}});
+            let slice = merged(json!({"metadata": metadata, "endpoints": [endpoint]}), &json!({}));
+            trial.cluster.0.apply(Event::NameserverSlice(watch::Change::Put(slice)));
+            trial.reconcile();
+            trial.reconcile_pool(POOL);
+            let configmap = trial.cluster.0.owned(Kind::ConfigMap, "home", name).unwrap();
+            assert_eq!(configmap.live.annotation(labels::UNROUTED_PODS), unrouted, "{name}");
+        }
+    }
+}
+
 proptest::proptest! {
     #![proptest_config(proptest::prelude::ProptestConfig {
         cases: 8,

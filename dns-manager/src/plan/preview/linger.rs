@@ -1,0 +1,55 @@
+//! How long something that kept a workspace's pods from the base, or from a real host, outlasts its deletion.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::{model::preview::Census, plan::time::remaining};
+
+/// A pod that is deleted by force leaves the API server at once, and may run on for its grace period, 30 s by default.
+const AT_LEAST: Duration = Duration::from_secs(30);
+/// The end of a pod that is stopping is not watched, so we look again at this interval.
+const RECHECK: Duration = Duration::from_secs(3);
+
+/// Judges each such thing, and sums up what the judgements need next.
+pub(super) struct Linger {
+    now: Timestamp,
+    leading_since: Timestamp,
+    /// `None` until the API server has been asked.
+    has_stopping_pods: Option<bool>,
+    /// Whether a judgement was made without a census, and so on the safe side.
+    pub(super) needs_census: bool,
+    /// When the next judgement may change.
+    pub(super) wait: Option<Duration>,
+}
+
+impl Linger {
+    /// A namespace that is being deleted loses its Services before its pods are told to stop.
+    pub(super) fn new(
+        census: Option<Census>,
+        has_terminating_member: bool,
+        leading_since: Timestamp,
+        now: Timestamp,
+    ) -> Self {
+        let has_stopping_pods =
+            if has_terminating_member { Some(true) } else { census.map(|census| census.has_stopping) };
+        Self { now, leading_since, has_stopping_pods, needs_census: false, wait: None }
+    }
+
+    /// Whether something that went at this time must still be kept.
+    pub(super) fn lasts(&mut self, since: Timestamp) -> bool {
+        // While no replica led, the thing may have come back and gone again.
+        let since = since.max(self.leading_since);
+        let wait = match (remaining(AT_LEAST, since, self.now), self.has_stopping_pods) {
+            (Some(left), _) => left,
+            (None, Some(true)) => RECHECK,
+            (None, Some(false)) => return false,
+            (None, None) => {
+                self.needs_census = true;
+                RECHECK
+            }
+        };
+        self.wait = Some(self.wait.map_or(wait, |earlier| earlier.min(wait)));
+        true
+    }
+}

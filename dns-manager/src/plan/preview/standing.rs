@@ -1,0 +1,54 @@
+//! Whether a workspace's pods may start on the settings that it has.
+//!
+//! A workspace that runs keeps its last good settings through a typo. A new one has none to keep, and without its base
+//! and its hosts its pods would call the real thing. So they wait.
+
+use crate::model::{
+    preview::{Census, Standing},
+    problem::{Problem, Reason, Remedy},
+    snapshot::{Base, BaseHosts},
+};
+
+/// Why the base's hosts are not known, if they are not.
+pub(super) fn doubt_about(base: &Base) -> Option<Problem> {
+    let id = &base.id;
+    match base.hosts {
+        BaseHosts::Known(_) => None,
+        BaseHosts::Starting => Some(Problem::new(Reason::Starting, format!("waiting for the base {id}"), None)),
+        BaseHosts::Unknown if base.members.is_empty() => {
+            let fault = format!("the base {id} has no namespaces, so only the workspace's own Services resolve");
+            Some(Problem::new(Reason::BaseMissing, fault, Remedy::CorrectBase))
+        }
+        BaseHosts::Unknown => {
+            let fault = format!("the settings of the base {id} cannot be used, so its hosts are not known");
+            Some(Problem::new(Reason::BaseMissing, fault, Remedy::Correct))
+        }
+    }
+}
+
+/// The standing from now on. `None` if it takes a census to tell.
+pub(super) fn next(
+    recorded: Standing,
+    has_settings: bool,
+    has_doubts: bool,
+    census: Option<Census>,
+) -> Option<Standing> {
+    if recorded == Standing::Settled {
+        return Some(Standing::Settled);
+    }
+    if !has_doubts {
+        return Some(if has_settings { Standing::Settled } else { Standing::Plain });
+    }
+    // Pods that already run have shown that the workspace can do with what it has, and must be replaceable.
+    Some(if census?.has_started { Standing::Settled } else { Standing::Awaited })
+}
+
+/// The reason that a workspace whose settings are awaited is not ready.
+pub(super) fn hold(doubts: &[Problem]) -> Option<Problem> {
+    let summary = Problem::summary(doubts)?;
+    if doubts.iter().all(|doubt| doubt.reason == Reason::Starting) {
+        return Some(summary);
+    }
+    let fault = format!("the workspace has no usable settings yet, so its pods wait: {}", summary.fault);
+    Some(Problem::new(Reason::SettingsUnusable, fault, summary.remedy))
+}
