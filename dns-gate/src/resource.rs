@@ -51,7 +51,7 @@ pub struct WorkspaceDNSSpec {
     /// What becomes of cluster names outside the mapping. Forward shows other tenants' names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmapped: Option<Unmapped>,
-    /// The workspace's cluster domain. Running pods keep the old one in their search path.
+    /// The workspace's cluster domain. After a change, the old one is served too while a pod searches it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128), regex(pattern = ZONE))]
     pub zone: Option<String>,

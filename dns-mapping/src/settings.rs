@@ -1,6 +1,9 @@
 //! What differs between workspaces beside the mapping. The manager writes it, and a nameserver follows it live.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +25,9 @@ pub struct Settings {
     /// The names that the workspace answers for itself. They win over stub zones and upstreams, and lose to the cluster
     /// zones.
     pub hosts: Hosts,
+    /// Earlier cluster domains that running pods still have in their search paths. A name in one is answered as the
+    /// same name in `zone`.
+    pub former_zones: BTreeSet<Zone>,
 }
 
 /// Why settings cannot be used.
@@ -51,6 +57,8 @@ struct Stored {
     stub_zones: Option<BTreeMap<String, Vec<String>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     hosts: Option<BTreeMap<String, Vec<String>>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    former_zones: Vec<String>,
 }
 
 impl Settings {
@@ -64,7 +72,7 @@ impl Settings {
         for (stub, server) in stub_servers {
             stub_zones.entry(stub).or_default().push(server);
         }
-        Self { zone, unmapped, stub_zones, hosts: Hosts::new() }
+        Self { zone, unmapped, stub_zones, hosts: Hosts::new(), former_zones: BTreeSet::new() }
     }
 
     /// Each stub zone with each of its servers.
@@ -82,7 +90,9 @@ impl Settings {
         let unmapped = Some(self.unmapped);
         let hosts = self.hosts.iter().map(|(pattern, target)| (pattern.to_string(), target.items()));
         let hosts = (!self.hosts.is_empty()).then(|| hosts.collect());
-        serde_json::json!(Stored { zone, unmapped, stub_zones: Some(stub_zones.collect()), hosts }).to_string()
+        let former_zones = self.former_zones.iter().map(Zone::to_string).collect();
+        serde_json::json!(Stored { zone, unmapped, stub_zones: Some(stub_zones.collect()), hosts, former_zones })
+            .to_string()
     }
 
     /// These settings, with each field that the annotation's value gives in place of theirs.
@@ -103,6 +113,7 @@ impl Settings {
             let parsed = hosts.iter().map(|(pattern, items)| Ok((pattern.parse()?, HostTarget::parse(items)?)));
             self.hosts = parsed.collect::<Result<_, NameError>>()?;
         }
+        self.former_zones = stored.former_zones.iter().map(|zone| zone.parse()).collect::<Result<_, _>>()?;
         Ok(self)
     }
 

@@ -1,6 +1,6 @@
 //! All that a tenant's answers follow from, apart from what the upstreams say.
 
-use std::net::SocketAddr;
+use std::{collections::BTreeSet, net::SocketAddr};
 
 use dns_mapping::{HostTarget, Hosts, Mapping, Settings, StubZones, View, Zone, find_host};
 use hickory_proto::rr::Name;
@@ -24,21 +24,34 @@ pub(crate) struct Config {
     pub(crate) has_mapping: bool,
     pub(crate) stub_zones: StubZones,
     hosts: Hosts,
+    former_zones: BTreeSet<Zone>,
 }
 
 impl Config {
     pub(crate) fn new(settings: Settings, host_zone: Zone, mapping: Option<Mapping>) -> Self {
-        let Settings { zone, unmapped, stub_zones, hosts, .. } = settings;
+        let Settings { zone, unmapped, stub_zones, hosts, former_zones, .. } = settings;
         let has_mapping = mapping.is_some();
         let view = View { mapping: mapping.unwrap_or_default(), zone, host_zone, unmapped };
-        Self { view, has_mapping, stub_zones, hosts }
+        Self { view, has_mapping, stub_zones, hosts, former_zones }
     }
 
     pub(crate) fn settings(&self) -> Settings {
         let mut settings = Settings::new(self.view.zone.clone(), self.view.unmapped, []);
         settings.stub_zones = self.stub_zones.clone();
         settings.hosts = self.hosts.clone();
+        settings.former_zones = self.former_zones.clone();
         settings
+    }
+
+    /// The former zone that holds `name`, unless something of the present settings claims the name more closely.
+    pub(crate) fn former_zone(&self, name: &Name) -> Option<&Zone> {
+        let former =
+            self.former_zones.iter().filter(|zone| zone.contains(name)).max_by_key(|zone| zone.name().len())?;
+        let is_closer = |zone: &Zone| zone.name().len() > former.name().len();
+        let is_claimed = self.view.zone_of(name).is_some_and(is_closer)
+            || self.stub_zone(name).is_some()
+            || self.hosts_target(name).is_some();
+        if is_claimed { None } else { Some(former) }
     }
 
     /// What `hosts` gives a name.

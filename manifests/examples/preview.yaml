@@ -8,6 +8,7 @@ metadata:
   annotations:
     workspacedns.dev/settings: |
       base: staging
+      own: [web.shop]
       hosts: {api.payments.example: payments-mock.shop}
 ---
 apiVersion: v1

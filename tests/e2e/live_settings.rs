@@ -44,8 +44,21 @@ fn a_nameserver_of_the_last_release_answers_from_this_managers_configmap_with_it
     assert!(release.kubectl().ok("get configmap nameserver-a -o yaml").contains("server.workspacedns.dev/settings"));
     let metrics = metrics_of(&release.pods_of("dns-server")[0]);
     assert!(metrics.contains("workspacedns_server_mapping_rejected_entries 0"), "{metrics}");
-    release.configure("a", json!({"zone": "own.example", "hosts": {"pay.example": "mock.shop"}}));
-    assert!(release.await_condition("a", "Reconciled", "InvalidSetting").contains("too old for hosts"));
+}
+
+#[test]
+fn a_running_pod_goes_on_resolving_short_names_after_a_change_of_zone_and_is_named() {
+    let release = Release::install("rezoned", json!({"manager": {"replicas": 1}}));
+    let shop = release.join("a", "shop");
+    host().apply(service(&shop, "web"));
+    let old = Client::start(&shop, "old");
+    release.configure("a", json!({"zone": "own.example"}));
+    assert!(release.await_condition("a", "PodsServed", "PodsInFormerZone").contains(&format!("{shop}/old")));
+    for client in [old, Client::start(&shop, "new")] {
+        assert_eq!(client.resolve("web"), address_of(&shop, "web"));
+        assert_eq!(client.resolve("www.example.com"), "192.0.2.80");
+        assert_eq!(client.resolve("nothing"), "");
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Asks the API server about a workspace's pods. The manager watches none without admission, and a watch may lag.
 
+use dns_mapping::Zone;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, api::ListParams};
 
@@ -12,13 +13,15 @@ use crate::{
 impl Fleet {
     pub(super) async fn census(&self, pods: &WorkspacePods) -> kube::Result<Census> {
         let mut census = Census::default();
-        for namespace in &pods.members {
-            let clients = self.clients(namespace, &pods.addresses).await?;
-            census.has_started |= !clients.is_empty();
-            census.has_stopping |= clients.iter().any(|client| client.is_terminating);
-        }
-        for namespace in &pods.former {
-            census.has_stopping |= !self.clients(namespace, &pods.addresses).await?.is_empty();
+        for namespace in pods.members.iter().chain(&pods.former) {
+            let is_member = pods.members.contains(namespace);
+            for client in self.clients(namespace, &pods.addresses).await? {
+                census.has_started |= is_member;
+                census.has_stopping |= client.is_terminating || !is_member;
+                if let Some(zone) = client.zone {
+                    census.pod_by_zone.entry(zone).or_insert_with(|| format!("{namespace}/{}", client.name));
+                }
+            }
         }
         Ok(census)
     }
@@ -28,8 +31,15 @@ impl Fleet {
         let if_client = |pod: Pod| {
             let spec = pod.spec?;
             let asks = pod::nameservers(&spec).iter().any(|address| addresses.contains(address));
-            (asks && !is_gated(&spec))
-                .then_some(ClientPod { is_terminating: pod.metadata.deletion_timestamp.is_some() })
+            if !asks || is_gated(&spec) {
+                return None;
+            }
+            let searches = spec.dns_config.and_then(|config| config.searches).unwrap_or_default();
+            Some(ClientPod {
+                name: pod.metadata.name.unwrap_or_default(),
+                is_terminating: pod.metadata.deletion_timestamp.is_some(),
+                zone: searches.get(2).and_then(|zone| zone.parse().ok()),
+            })
         };
         let api = Api::<Pod>::namespaced(self.replica.client.clone(), namespace);
         daemon::list::filter_map(&api, ListParams::default().fields(pod::UNFINISHED), if_client).await
@@ -37,5 +47,8 @@ impl Fleet {
 }
 
 struct ClientPod {
+    name: String,
     is_terminating: bool,
+    /// The third domain of its search path.
+    zone: Option<Zone>,
 }

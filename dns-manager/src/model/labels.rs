@@ -25,6 +25,8 @@ pub(crate) const BASE: &str = "workspacedns.dev/base";
 pub(crate) const DARK_NAMES: &str = "workspacedns.dev/dark-names";
 /// Annotation on the ConfigMap: whether the workspace has ever had usable settings.
 pub(crate) const STANDING: &str = "workspacedns.dev/settings-standing";
+/// Annotation on the ConfigMap, while former zones are served: since when new pods have been given the present one.
+pub(crate) const ZONE_SINCE: &str = "workspacedns.dev/zone-since";
 /// Annotation on a nameserver's policy, for a moment: since when it has allowed for which new settings.
 pub(crate) const NEXT_SETTINGS: &str = "workspacedns.dev/next-settings";
 /// Annotation on the ConfigMap and Service of a workspace in a pool: its port there.

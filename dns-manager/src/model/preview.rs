@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use dns_mapping::Zone;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ObjectMeta;
 
@@ -45,12 +46,14 @@ impl Standing {
 }
 
 /// What the API server said of a workspace's pods.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Census {
     /// Whether a member's pod that asks the nameserver has been let through the gate.
     pub(crate) has_started: bool,
     /// Whether such a pod is terminating, or has stayed behind in a namespace that has left.
     pub(crate) has_stopping: bool,
+    /// Each zone that a search path has, with one such pod as `NAMESPACE/NAME`.
+    pub(crate) pod_by_zone: BTreeMap<Zone, String>,
 }
 
 fn annotation<'a>(object: &'a ObjectMeta, key: &str) -> Option<&'a str> {

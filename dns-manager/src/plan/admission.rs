@@ -1,5 +1,9 @@
 //! Whether a workspace's pods get its nameserver.
 
+use std::collections::BTreeSet;
+
+use dns_mapping::Zone;
+
 use crate::model::{
     problem::{Problem, Reason, Remedy},
     snapshot::{Admission, Snapshot},
@@ -8,7 +12,7 @@ use crate::model::{
 /// How many of a namespace's pods a condition names.
 const NAMED: usize = 3;
 
-pub(super) fn problems(snapshot: &Snapshot) -> Vec<Problem> {
+pub(super) fn problems(snapshot: &Snapshot, former_zones: &BTreeSet<Zone>) -> Vec<Problem> {
     let missing = |cause, remedy| {
         Problem::new(Reason::WebhookMissing, format!("new pods get the host's DNS, because {cause}"), remedy)
     };
@@ -27,6 +31,11 @@ pub(super) fn problems(snapshot: &Snapshot) -> Vec<Problem> {
         let named = pods[..pods.len().min(NAMED)].join(", ");
         let fault = format!("in namespace {namespace}, pods such as {named} do not ask the workspace's nameserver");
         problems.push(Problem::new(Reason::PodsUnserved, fault, Remedy::RecreatePods));
+    }
+    let pod_by_zone = snapshot.memory.attempts.census.iter().flat_map(|census| &census.pod_by_zone);
+    for (zone, pod) in pod_by_zone.filter(|(zone, _)| former_zones.contains(zone)) {
+        let fault = format!("pods such as {pod} search the former zone {zone}, which is served until they have gone");
+        problems.push(Problem::new(Reason::PodsInFormerZone, fault, Remedy::RecreatePods));
     }
     problems
 }

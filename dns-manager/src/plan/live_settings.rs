@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dns_mapping::{Hosts, Settings};
+use dns_mapping::Settings;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{freshness, time::remaining};
@@ -19,8 +19,7 @@ pub(super) struct Publication {
 }
 
 /// A new stub server is published only after the policy has let queries out to it, and shut strangers out, for a while.
-pub(super) fn publication(snapshot: &Snapshot, hosts: &Hosts, now: Timestamp) -> Publication {
-    let wanted = wanted(snapshot, hosts);
+pub(super) fn publication(snapshot: &Snapshot, wanted: Settings, now: Timestamp) -> Publication {
     let is_guarded = !snapshot.pods.is_empty() && snapshot.may_write(Kind::NetworkPolicy);
     let published = snapshot.published_settings().filter(|published| is_guarded && adds_a_server(&wanted, published));
     let Some(mut published) = published else { return Publication { settings: wanted, held_back: None } };
@@ -33,12 +32,6 @@ pub(super) fn publication(snapshot: &Snapshot, hosts: &Hosts, now: Timestamp) ->
         Some(wait) => Publication { settings: published, held_back: Some((format!("{since} {json}"), wait)) },
         None => Publication { settings: wanted, held_back: None },
     }
-}
-
-fn wanted(snapshot: &Snapshot, hosts: &Hosts) -> Settings {
-    let mut wanted = snapshot.settings.server.clone();
-    wanted.hosts.clone_from(hosts);
-    wanted
 }
 
 fn adds_a_server(new: &Settings, old: &Settings) -> bool {
@@ -58,8 +51,8 @@ pub(super) fn confirmed(snapshot: &Snapshot) -> Option<Settings> {
     undisputed(snapshot).filter(|_| ready > 0 && freshness::reported_settings(snapshot).count() == ready)
 }
 
-pub(super) fn is_changing(snapshot: &Snapshot, hosts: &Hosts) -> bool {
+pub(super) fn is_changing(snapshot: &Snapshot, wanted: &Settings) -> bool {
     snapshot.unreadable.is_none()
         && snapshot.published_settings().is_some()
-        && undisputed(snapshot) != Some(wanted(snapshot, hosts))
+        && undisputed(snapshot).as_ref() != Some(wanted)
 }

@@ -23,6 +23,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod time;
+mod zone;
 
 use std::time::Duration;
 
@@ -68,7 +69,13 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
 
     let lacks_resource = snapshot.resource.is_none() && !snapshot.members.is_empty();
     let crash_recheck = snapshot.memory.rollout.is_crashing.then_some(CRASH_RECHECK);
-    let recheck = objects.recheck.into_iter().chain(crash_recheck).chain(objects.names.wait).min();
+    let recheck = objects
+        .recheck
+        .into_iter()
+        .chain(crash_recheck)
+        .chain(objects.names.wait)
+        .chain(objects.former_zones.recheck)
+        .min();
     let step_wait = objects.settings_wait.or(objects.move_wait).filter(|_| objects.refusals.is_empty());
     let next = match objects.declaration_wait.or(proxy_delay).or(step_wait) {
         Some(delay) => Next::After(delay, Priority::Urgent),

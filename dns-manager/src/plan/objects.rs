@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use dns_gate::Mode;
+use dns_mapping::Settings;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
@@ -16,6 +17,7 @@ use super::{
     nameserver, nameserver_policy,
     preview::{self, Names},
     rollout::{self, Version},
+    zone::{self, FormerZones},
 };
 use crate::model::{
     labels,
@@ -32,6 +34,7 @@ pub(super) struct ObjectsPlan {
     pub(super) place: Place,
     pub(super) refusals: Vec<Problem>,
     pub(super) names: Names,
+    pub(super) former_zones: FormerZones,
     /// When to look again at a workspace without namespaces.
     pub(super) recheck: Option<Duration>,
     pub(super) undeclared_since: Option<Timestamp>,
@@ -72,7 +75,8 @@ pub(super) fn plan(snapshot: &Snapshot, now: Timestamp) -> ObjectsPlan {
         }
         if snapshot.unreadable.is_none() {
             plan.names = preview::names(snapshot, now);
-            if plan.names.needs_census {
+            plan.former_zones = former_zones(snapshot, now);
+            if plan.names.needs_census || plan.former_zones.needs_census {
                 let changes = vec![Change::CountPods(workspace_pods(snapshot))];
                 return ObjectsPlan { changes, place: snapshot.memory.rollout.place.clone(), ..plan };
             }
@@ -90,6 +94,24 @@ pub(super) fn plan(snapshot: &Snapshot, now: Timestamp) -> ObjectsPlan {
         changes.keep(&nameserver::service(snapshot, placement.seat.filter(|_| snapshot.settings.mode == Mode::Pooled)));
     }
     ObjectsPlan { changes: changes.list, ..plan }
+}
+
+fn former_zones(snapshot: &Snapshot, now: Timestamp) -> FormerZones {
+    let wanted = &snapshot.settings.server.zone;
+    let is_given = snapshot.status.zone == wanted.to_string();
+    let since = snapshot.recorded(labels::ZONE_SINCE).and_then(|time| time.parse().ok());
+    let census = snapshot.memory.attempts.census.as_ref();
+    zone::former_zones(wanted, snapshot.published_settings().as_ref(), is_given, since, census, now)
+}
+
+impl ObjectsPlan {
+    /// What the nameserver should serve: the workspace's settings, and what running pods need of earlier ones.
+    pub(super) fn served_settings(&self, snapshot: &Snapshot) -> Settings {
+        let mut settings = snapshot.settings.server.clone();
+        settings.hosts.clone_from(&self.names.hosts);
+        settings.former_zones.clone_from(&self.former_zones.zones);
+        settings
+    }
 }
 
 fn workspace_pods(snapshot: &Snapshot) -> WorkspacePods {
@@ -117,16 +139,12 @@ fn keep_nameserver(
     if snapshot.settings.mode == Mode::Pooled && snapshot.seating.is_none() {
         plan.refusals.push(Problem::new(Reason::NoFreePort, "every port for pools is taken", Remedy::FreePorts));
     }
-    let publication = live_settings::publication(snapshot, &plan.names.hosts, now);
+    let publication = live_settings::publication(snapshot, plan.served_settings(snapshot), now);
     let next_settings;
     (next_settings, plan.settings_wait) = publication.held_back.unzip();
 
-    changes.keep(&placement.mark(nameserver::configmap(
-        snapshot,
-        &plan.names.contents,
-        Some(&publication.settings),
-        now,
-    )));
+    let configmap = nameserver::configmap(snapshot, &plan.names.contents, Some(&publication.settings), now);
+    changes.keep(&placement.mark(configmap.annotate_some(labels::ZONE_SINCE, plan.former_zones.last_given)));
     // No policy opens a port that is only claimed.
     let seat = placement.seat.and(snapshot.held_seat());
     if seat.is_some() || snapshot.may_have_own_pods() || snapshot.object(Kind::NetworkPolicy).is_some() {

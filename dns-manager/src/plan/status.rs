@@ -109,7 +109,11 @@ fn conditions(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Ti
         mapping_current,
     ];
     if snapshot.admission != Admission::Off {
-        conditions.push(condition(PODS_SERVED, "Served", Problem::summary(&admission::problems(snapshot))));
+        conditions.push(condition(
+            PODS_SERVED,
+            "Served",
+            Problem::summary(&admission::problems(snapshot, &plan.former_zones.zones)),
+        ));
     }
     let Choice { refused, outlived, .. } = &snapshot.annotations;
     if outlived.is_some() || snapshot.members.iter().any(|member| member.settings.is_some()) {
@@ -217,7 +221,7 @@ fn outdated(snapshot: &Snapshot, plan: &ObjectsPlan, now: Timestamp) -> Option<P
         return Some(Problem::new(Reason::Stalled, fault, Remedy::Revert));
     }
     if deployment.progress.settled() && !has_turn {
-        let is_changing = snapshot.serving && live_settings::is_changing(snapshot, &plan.names.hosts);
+        let is_changing = snapshot.serving && live_settings::is_changing(snapshot, &plan.served_settings(snapshot));
         return is_changing.then(|| Problem::new(Reason::RollingOut, "the pods are taking up new settings", None));
     }
     Some(match obstacle(snapshot, mode) {

@@ -3,6 +3,7 @@
 //! It is a pure function and starts afresh each time, so a lookup keeps nothing but its replies, and a new mapping
 //! applies to lookups under way and to cached ones alike.
 
+mod former_zone;
 mod hosts;
 mod local;
 mod nameserver;
@@ -45,7 +46,7 @@ pub(crate) fn resolve(
 ) -> Result<Answer, Need> {
     let resolver =
         Resolver { config, view: &config.view, replies, newest: newest.into(), shows_unmapped: false.into() };
-    match resolver.follow_aliases(question.clone()) {
+    match resolver.answer(question) {
         Ok(answer) => Ok(Answer { shows_unmapped: resolver.shows_unmapped.get(), ..answer }),
         Err(Stop::Failed(answer)) => Ok(answer),
         Err(Stop::Needs(need)) => Err(need),
@@ -69,6 +70,16 @@ enum Stop {
 type Progress<T> = Result<T, Stop>;
 
 impl Resolver<'_> {
+    fn answer(&self, question: &Question) -> Progress<Answer> {
+        let Some(former) = self.config.former_zone(&question.name) else {
+            return self.follow_aliases(question.clone());
+        };
+        let Some(moved) = former_zone::question_in(&self.view.zone, former, question) else {
+            return Ok(Answer::negative(ResponseCode::NXDomain, former));
+        };
+        Ok(former_zone::answer_in(former, question, &moved, self.follow_aliases(moved.clone())?))
+    }
+
     /// The answer, if it needs no upstream.
     fn locally(&self, question: &Question, route: &Route<'_>) -> Option<Answer> {
         match route {

@@ -66,7 +66,7 @@ spec:
           labels: {severity: critical}
           annotations: {summary: "The webhook is not called, so new pods get the host's DNS. Run dns-manager doctor."}
         - alert: WorkspaceDNSPodsUnserved
-          expr: max by (workspace) ({{ $problem }}, condition="PodsServed", reason!="WebhookMissing"})
+          expr: max by (workspace) ({{ $problem }}, condition="PodsServed", reason!~"WebhookMissing|PodsInFormerZone"})
           for: 15m
           labels: {severity: warning}
           annotations: {summary: "Pods of workspace {{ $id }} do not ask its nameserver. Run dns-manager doctor."}

@@ -56,6 +56,7 @@ pub(crate) enum Reason {
     OtherPolicies,
     // PodsServed.
     PodsUnserved,
+    PodsInFormerZone,
     WebhookMissing,
     WebhookBypassed,
     // Events on namespaces and pods.

@@ -26,7 +26,7 @@ pub(super) struct Linger {
 impl Linger {
     /// A namespace that is being deleted loses its Services before its pods are told to stop.
     pub(super) fn new(
-        census: Option<Census>,
+        census: Option<&Census>,
         has_terminating_member: bool,
         leading_since: Timestamp,
         now: Timestamp,

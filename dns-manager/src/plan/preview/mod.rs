@@ -47,7 +47,7 @@ pub(crate) struct Names {
 }
 
 pub(crate) fn names(snapshot: &Snapshot, now: Timestamp) -> Names {
-    let census = snapshot.memory.attempts.census;
+    let census = snapshot.memory.attempts.census.as_ref();
     let has_terminating_member = snapshot.members.iter().any(|member| member.precedence.terminating);
     let mut linger = Linger::new(census, has_terminating_member, snapshot.memory.leading_since, now);
 
@@ -154,7 +154,7 @@ fn next_standing(snapshot: &Snapshot, has_doubts: bool) -> Option<Standing> {
     }
     let spec = &snapshot.spec;
     let has_settings = snapshot.annotations.accepted.is_some() || spec.base.is_some() || !spec.hosts.is_empty();
-    standing::next(recorded_standing(snapshot), has_settings, has_doubts, snapshot.memory.attempts.census)
+    standing::next(recorded_standing(snapshot), has_settings, has_doubts, snapshot.memory.attempts.census.as_ref())
 }
 
 /// The hosts of the settings, and the published ones that they lack for a reason other than that somebody removed them.

@@ -31,7 +31,7 @@ pub(super) fn next(
     recorded: Standing,
     has_settings: bool,
     has_doubts: bool,
-    census: Option<Census>,
+    census: Option<&Census>,
 ) -> Option<Standing> {
     if recorded == Standing::Settled {
         return Some(Standing::Settled);

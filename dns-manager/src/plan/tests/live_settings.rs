@@ -57,6 +57,21 @@ fn a_new_zone_needs_no_new_pod_and_is_given_to_clients_once_the_pods_serve_it() 
 }
 
 #[test]
+fn a_former_zone_is_served_until_no_pod_searches_it() {
+    let mut trial = Trial::confirmed();
+    trial.census.pod_by_zone = [("cluster.local".parse().unwrap(), "h1/old".into())].into();
+    trial.set(json!({"zone": "own"}));
+    trial.confirm();
+    for seconds in [0, 3600] {
+        trial.wait(seconds).reconcile();
+        assert!(trial.published().contains(r#""formerZones":["cluster.local"]"#), "{}", trial.published());
+    }
+    trial.census.pod_by_zone.clear();
+    trial.reconcile();
+    assert!(!trial.published().contains("formerZones"));
+}
+
+#[test]
 fn the_policy_allows_a_stub_server_from_before_it_is_published_until_no_pod_uses_it() {
     let mut trial = Trial::confirmed();
     let plan = trial.set(json!({"stubZones": {"corp": ["192.0.2.1"]}}));

@@ -98,7 +98,7 @@ impl Trial {
                 (*kind, live.namespace().to_owned(), watch::Change::Gone(live.parse().unwrap()))
             }
             Change::CountPods(_) => {
-                self.memory.attempts.census = Some(self.census);
+                self.memory.attempts.census = Some(self.census.clone());
                 return;
             }
             Change::CheckUse(_) => {
