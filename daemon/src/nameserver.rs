@@ -9,12 +9,6 @@ use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-/// Annotation on a nameserver's ConfigMap: its terminating pods that have a successor, separated by commas.
-pub const REPLACED_PODS: &str = "workspacedns.dev/replaced-pods";
-/// The same for those of its terminating pods that no EndpointSlice shows as serving.
-pub const UNROUTED_PODS: &str = "workspacedns.dev/unrouted-pods";
-/// Annotation on a nameserver's ConfigMap, while one of its pods serves.
-pub const SERVING: &str = "workspacedns.dev/serving";
 /// Label on a pool's objects, and on the ConfigMaps of its workspaces: the pool's name.
 pub const POOL: &str = "workspacedns.dev/pool";
 /// Label on a workspace's ConfigMap: its ID.

@@ -115,10 +115,10 @@ async fn confirm_services(replica: &Replica, snapshot: &Snapshot) -> Result<(), 
 }
 
 async fn confirm_pods(snapshot: &Snapshot) -> Result<(), Problem> {
-    let ready = snapshot.pods_for(snapshot.present_mode()).filter(|pod| pod.ready);
-    let others = snapshot.pods.iter().filter(|pod| snapshot.routed.contains(&pod.name));
+    let ready = snapshot.pods_for(snapshot.present_mode()).iter().filter(|pod| pod.ready);
+    let others = snapshot.pods().filter(|pod| snapshot.endpoints.routed.contains(&pod.name));
     let pods = BTreeMap::from_iter(ready.chain(others).map(|pod| (&pod.name, pod)));
-    let (Some(configmap), false) = (snapshot.live(Kind::ConfigMap), pods.is_empty()) else {
+    let (Some(configmap), false) = (snapshot.objects.get(Kind::ConfigMap), pods.is_empty()) else {
         return Err(waiting("the nameserver has no ready pod".into(), None));
     };
     let published = Published::of(configmap);

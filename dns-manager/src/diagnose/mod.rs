@@ -14,6 +14,7 @@ mod selection;
 use std::collections::BTreeMap;
 
 use dns_gate::WorkspaceDNS;
+use dns_record::Record;
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Namespace, Pod},
     discovery::v1::EndpointSlice,
@@ -62,7 +63,10 @@ impl Cluster {
         let labelled = ListParams::default().labels(labels::WORKSPACE);
         let configmaps = self.within::<ConfigMap>(&self.sync_target).list_metadata(&labelled).await?;
         let of = |meta: ObjectMeta| {
-            Some((meta.labels.as_ref()?.get(labels::WORKSPACE)?.clone(), Accepted::recorded(&meta)?))
+            Some((
+                meta.labels.as_ref()?.get(labels::WORKSPACE)?.clone(),
+                Record::read(&meta, Default::default()).accepted?,
+            ))
         };
         Ok(configmaps.into_iter().filter_map(|configmap| of(configmap.metadata)).collect())
     }

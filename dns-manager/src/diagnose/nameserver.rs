@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use daemon::nameserver::{Lookups, Status};
 use dns_mapping::{Mapping, Settings, View, WorkspaceName};
+use dns_record::{DarkNames, Record};
 use hickory_proto::{
     op::{Message, Query},
     rr::RecordType,
@@ -29,7 +30,6 @@ use crate::model::{
     layers::Accepted,
     object::{Kind, Live},
     pod,
-    preview::{self, DarkNames},
     problem::Reason,
     server::{ServerArguments, parse_live},
 };
@@ -66,13 +66,10 @@ impl Nameserver {
         let name = service.map_or_else(|| app.clone(), |service| service.name().to_owned());
         let configmap = cluster.within::<ConfigMap>(&cluster.sync_target).get_opt(&name).await?.unwrap_or_default();
         let server = ServerArguments::of_pod(deployment.spec.and_then(|spec| spec.template.spec).as_ref());
-        let settings = parse_live(configmap.annotations().get(Settings::ANNOTATION).map(String::as_str));
-        let settings = settings.unwrap_or_default();
-        let annotation = Accepted::recorded(&configmap.metadata);
-        let dark = preview::dark_names(&configmap.metadata);
-        let own_namespaces = configmap.annotations().get(Mapping::OWN_NAMESPACES).cloned().unwrap_or_default();
+        let record = Record::read(&configmap.metadata, configmap.data.unwrap_or_default());
+        let settings = record.parsed_settings().cloned().unwrap_or_default();
         let view = View {
-            mapping: Mapping::parse(configmap.data.unwrap_or_default()).0.with_own_namespaces(&own_namespaces),
+            mapping: Mapping::parse(&record.entries).0.with_own_namespaces(&record.own_namespaces_text()),
             zone: settings.zone.clone(),
             host_zone: server.host_zone,
             unmapped: settings.unmapped,
@@ -82,7 +79,16 @@ impl Nameserver {
         let (running, pending) =
             cluster.pods(&format!("app={app}"), pod::UNFINISHED).await?.into_iter().partition(is_running);
         let (api, pooled) = (cluster.within(&cluster.sync_target), seat.map(|seat| (id.to_owned(), seat.port)));
-        Ok(Some(Self { view, settings, annotation, dark, pooled, api, running, pending }))
+        Ok(Some(Self {
+            view,
+            settings,
+            annotation: record.accepted,
+            dark: record.dark_names,
+            pooled,
+            api,
+            running,
+            pending,
+        }))
     }
 
     /// Asks each running pod about its mapping and its upstreams.

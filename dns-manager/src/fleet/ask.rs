@@ -28,16 +28,17 @@ const INTERVAL: Duration = Duration::from_secs(30);
 impl Fleet {
     pub(super) async fn ask(&self, id: &WorkspaceId) -> Next {
         let snapshot = self.replica.index.lock().snapshot(id, Memory::default());
-        let pods = Vec::from_iter(snapshot.pods.iter().filter(|pod| plan::can_be_asked(pod)));
-        let Some(before) = snapshot.live(Kind::ConfigMap).filter(|_| !pods.is_empty()) else {
+        let pods = Vec::from_iter(snapshot.pods().filter(|pod| plan::can_be_asked(pod)));
+        let configmap = if pods.is_empty() { None } else { snapshot.objects.get(Kind::ConfigMap) };
+        let Some(before) = configmap else {
             self.reports.lock().remove(id);
             return Next::Idle;
         };
         let statuses = join_all(pods.iter().map(|pod| status_of(pod, id))).await;
 
         let index = self.replica.index.lock();
-        let after = index.owned(Kind::ConfigMap, before.namespace(), before.name());
-        let after = after.map(|after| &*after.live).filter(|after| after.meta != before.meta);
+        let after = index.owned(Kind::ConfigMap, before.live.namespace(), before.live.name());
+        let after = after.filter(|after| after.live.meta != before.live.meta);
         let published = Vec::from_iter([before].into_iter().chain(after).map(Published::of));
         let old = self.reports.lock().get(id).cloned().unwrap_or_default();
         let report = |(pod, status): (&PodRow, Option<Status>)| {

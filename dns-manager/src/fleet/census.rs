@@ -6,7 +6,7 @@ use kube::{Api, api::ListParams};
 
 use super::Fleet;
 use crate::{
-    model::{pod, preview::Census, rows::is_gated},
+    model::{census::Census, pod, rows::is_gated},
     plan::WorkspacePods,
 };
 

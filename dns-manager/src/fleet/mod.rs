@@ -1,6 +1,7 @@
 //! The leader's care of the nameservers. It decides nothing: it carries out plans, and remembers what they ask it to.
 
 mod ask;
+mod carry_out;
 mod census;
 mod pools;
 mod publish;
@@ -29,6 +30,7 @@ use crate::{
     model::{
         labels,
         object::Kind,
+        owner::Owner,
         pool::{Pool, PoolNotes},
         report::Reports,
         rollout::Rollout,
@@ -62,11 +64,16 @@ pub(crate) struct Fleet {
 impl Fleet {
     /// Takes over from the last leader.
     pub(crate) async fn take_over(replica: Arc<Replica>) -> Self {
-        let (flags, reconciles) = (&replica.flags, Queue::default());
+        let flags = &replica.flags;
+        let reconciles = Queue::default();
         let mut all = turns(&replica, Kind::Deployment).await;
         all.extend(turns(&replica, Kind::ConfigMap).await);
-        let (pool_turns, turns): (_, BTreeSet<_>) = all.into_iter().partition(|id| Pool::with_id(id).is_some());
-        turns.iter().for_each(|id| reconciles.push(id.clone(), Priority::Bulk));
+        let (pool_turns, turns): (_, BTreeSet<_>) = all.into_iter().partition(|owner| matches!(owner, Owner::Pool(_)));
+        for owner in &turns {
+            if let Owner::Workspace(id) = owner {
+                reconciles.push(id.clone(), Priority::Bulk);
+            }
+        }
         let revision = plan::rollout::revision(&flags.nameserver);
         Self {
             rollout: Rollout::new(revision, flags.max_concurrent_rollouts.into(), turns).into(),
@@ -106,14 +113,17 @@ impl Fleet {
 }
 
 /// Who has a turn in the rollout. This asks the API server, since our watch may lack the last leader's last writes.
-async fn turns(replica: &Replica, kind: Kind) -> BTreeSet<WorkspaceId> {
+async fn turns(replica: &Replica, kind: Kind) -> BTreeSet<Owner> {
     let api = kind.api(&replica.client, &replica.sync_target.namespace);
     loop {
         match api.list_metadata(&ListParams::default().labels(labels::UPGRADING)).await {
             Ok(found) => {
                 let workspaces = found.iter().filter_map(|object| object.labels().get(labels::WORKSPACE));
                 let pools = found.iter().filter_map(|object| Pool::named(&object.name_any()));
-                return workspaces.map(|id| WorkspaceId::stored(id)).chain(pools.map(Pool::id)).collect();
+                return workspaces
+                    .map(|id| Owner::Workspace(WorkspaceId::stored(id)))
+                    .chain(pools.map(Owner::Pool))
+                    .collect();
             }
             Err(error) => warn!(kind = kind.name(), error = one_line(&error), "cannot list who is upgrading"),
         }

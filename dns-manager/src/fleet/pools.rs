@@ -4,20 +4,26 @@ use daemon::queue::{Next, Priority};
 use k8s_openapi::jiff::Timestamp;
 use tracing::warn;
 
-use super::{Fleet, reconcile::MOST_PLANS};
+use super::Fleet;
 use crate::{
     model::{
-        memory::{Attempts, Memory},
+        memory::Attempts,
+        owner::Owner,
         pool::{Pool, PoolNotes},
     },
-    plan::{self, pool::PoolPlan},
+    plan::{self, Change, pool::PoolPlan},
     replica::write::Failure,
 };
 
 impl Fleet {
     pub(super) async fn reconcile_pool(&self, pool: Pool) -> Result<Next, Failure> {
         let before = self.replica.index.lock().ledger(pool).cloned();
-        let result = self.follow_pool_plans(pool).await;
+        let last_plan = self.follow_plans(|attempts| self.plan_pool(pool, attempts)).await;
+        let result = last_plan.map(|plan| {
+            let Some(plan) = plan else { return Next::Retry };
+            self.note(pool, plan.notes);
+            plan.next
+        });
         // The index takes our own writes in ahead of the watch, whose event then shows no change.
         let index = self.replica.index.lock();
         if index.ledger(pool) != before.as_ref() {
@@ -26,36 +32,17 @@ impl Fleet {
             }
         }
         drop(index);
-        let next_in_line = self.next_in_line(&self.pool_rollout, &pool.id(), &result);
-        next_in_line.iter().filter_map(Pool::with_id).for_each(|next| self.pools.push(next, Priority::Bulk));
+        self.call_next_in_line(&Owner::Pool(pool), &result);
         result
     }
 
-    async fn follow_pool_plans(&self, pool: Pool) -> Result<Next, Failure> {
-        let mut attempts = Attempts::default();
-        for _ in 0..MOST_PLANS {
-            let plan = self.plan_pool(pool, &attempts);
-            if plan.changes.is_empty() {
-                self.note(pool, plan.notes);
-                return Ok(plan.next);
-            }
-            for change in &plan.changes {
-                self.make(&pool.id(), change, &mut attempts).await?;
-            }
-        }
-        Ok(Next::Retry)
-    }
-
-    fn plan_pool(&self, pool: Pool, attempts: &Attempts) -> PoolPlan {
-        let crashing = self.crashing(&self.pool_rollout);
-        let mut rollout = self.pool_rollout.lock();
-        let memory =
-            Memory { rollout: rollout.state(&pool.id(), &crashing), attempts: attempts.clone(), ..Memory::default() };
-        let snapshot = self.replica.index.lock().pool_snapshot(pool, memory);
-        self.replica.index.lock().note_dependencies(&snapshot.nameserver);
-        let plan = plan::pool::plan(&snapshot, Timestamp::now());
-        rollout.set_place(&pool.id(), plan.place.clone());
-        plan
+    fn plan_pool(&self, pool: Pool, attempts: &Attempts) -> (Vec<Change>, PoolPlan) {
+        let owner = Owner::Pool(pool);
+        let snapshot = self.replica.index.lock().pool_snapshot(pool);
+        self.replica.index.lock().note_pool_dependencies(&snapshot);
+        let mut plan = plan::pool::plan(&snapshot, &self.rollout_state(&owner), attempts, Timestamp::now());
+        self.rollout_of(&owner).lock().set_place(&owner, plan.place.clone());
+        (std::mem::take(&mut plan.changes), plan)
     }
 
     /// A pool has no status of its own, so its workspaces' conditions show this.

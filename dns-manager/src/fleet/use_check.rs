@@ -1,6 +1,5 @@
 //! Asks the API server whether anything still needs a workspace that seems to have no namespaces.
 
-use dns_gate::WorkspaceId;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::{Api, api::ListParams};
 
@@ -11,17 +10,17 @@ use crate::{
 };
 
 impl Fleet {
-    pub(super) async fn is_in_use(&self, id: &WorkspaceId, check: &UseCheck) -> kube::Result<bool> {
-        Ok(self.has_members(id, check).await? || self.has_clients(check).await?)
+    pub(super) async fn is_in_use(&self, check: &UseCheck) -> kube::Result<bool> {
+        Ok(self.has_members(check).await? || self.has_clients(check).await?)
     }
 
-    async fn has_members(&self, id: &WorkspaceId, check: &UseCheck) -> kube::Result<bool> {
+    async fn has_members(&self, check: &UseCheck) -> kube::Result<bool> {
         let replica = &self.replica;
         let params = ListParams::default().labels_from(&check.candidates);
         let namespaces = Api::<Namespace>::all(replica.client.clone()).list_metadata(&params).await?;
         Ok(namespaces.iter().any(|namespace| {
             let membership = replica.flags.rules.membership(&namespace.metadata, &replica.sync_target.namespace);
-            matches!(membership, Membership::Member(workspace, _) if workspace.id == *id)
+            matches!(membership, Membership::Member(workspace, _) if workspace.id == check.workspace)
         }))
     }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use dns_gate::{WorkspaceDNS, WorkspaceId};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use super::Index;
+use super::{Index, table::Group};
 use crate::model::{
     flags::Feature,
     names,
@@ -31,7 +31,9 @@ impl Index {
 
     /// Whether one of our nameservers has this address, and takes queries from any namespace.
     pub(crate) fn answers_anyone(&self, address: &str) -> bool {
-        let mut services = self.services.group(address).filter(|(key, _)| key.0 == self.sync_target.namespace);
+        let Ok(address) = address.parse() else { return false };
+        let mut services =
+            self.services.group(Group::Address(address)).filter(|(key, _)| key.0 == self.sync_target.namespace);
         services.any(|((namespace, name), _)| {
             let ours = |kind| self.owned(kind, namespace, name).filter(|object| object.ours);
             ours(Kind::Service).is_some() && ours(Kind::NetworkPolicy).is_none_or(|policy| policy.live.admits_anyone())
@@ -40,7 +42,8 @@ impl Index {
 
     /// Whether an address is a workspace's nameserver's, under this manager or another.
     pub(crate) fn is_nameserver(&self, address: &str) -> bool {
-        self.services.group(address).any(|(_, service)| service.is_nameserver)
+        let Ok(address) = address.parse() else { return false };
+        self.services.group(Group::Address(address)).any(|(_, service)| service.is_nameserver)
     }
 
     fn webhook(&self) -> Option<&Owned> {

@@ -1,6 +1,6 @@
 //! Which work each watch event calls for.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use daemon::{
     queue::Priority,
@@ -16,12 +16,13 @@ use k8s_openapi::api::{
 };
 use kube::{api::DynamicObject, core::PartialObjectMeta};
 
-use super::{Index, admission::nameservers_of, previews};
+use super::{Index, admission::nameservers_of, dependents::Subject, table::Group};
 use crate::model::{
     annotation,
     membership::Membership,
     names::ISOLATION_POLICY,
     object::{Kind, Owned},
+    owner::Owner,
     pod_dns::DnsChoice,
     pool::Pool,
     rows::{GatedRow, NamespaceRow, SliceRow},
@@ -86,17 +87,7 @@ impl Index {
                     !matches!(&changed[..], [(old_key, old), (key, new)] if old_key == key && is_unedited(old, new));
                 work.add(is_edit, changed.iter().flat_map(|(key, row)| self.owned_changed(kind, key, row)));
                 if kind == Kind::ConfigMap {
-                    // A new preview's pods need their base's policy. A base may have hundreds of previews.
-                    work.urgent.extend(
-                        changed.iter().filter_map(|(_, row)| row.base()).map(WorkspaceId::stored).map(Task::Workspace),
-                    );
-                    // A preview's pods wait for its mapping.
-                    for id in changed.iter().filter_map(|(_, row)| row.workspace()) {
-                        work.urgent
-                            .extend(self.namespaces.group(id).filter_map(|((_, name), _)| self.release_task(name)));
-                    }
-                    let subjects = changed.iter().filter_map(|(_, row)| row.workspace()).map(previews::subject);
-                    subjects.for_each(|subject| work.bulk.extend(self.dependents_of(&subject)));
+                    changed.iter().for_each(|(_, row)| self.configmap_changed(row, &mut work));
                 }
                 if kind == Kind::MutatingWebhookConfiguration && !changed.is_empty() {
                     work.bulk.extend(self.every_workspace());
@@ -187,17 +178,28 @@ impl Index {
     fn is_waited_for(&self, id: &WorkspaceId) -> bool {
         let resource = self.resource(id);
         let status = resource.as_ref().and_then(|resource| resource.status.as_ref());
-        self.namespaces.group(id.as_str()).any(|((_, name), _)| {
+        self.namespaces.group(Group::Workspace(id.clone())).any(|((_, name), _)| {
             self.release_task(name).is_some() || status.is_none_or(|status| !status.namespaces.contains_key(name))
         })
     }
 
     fn lacks_objects(&self, id: &WorkspaceId) -> bool {
-        let object = |kind| Some(self.owned_table(kind)?.group(id.as_str()).next()?.1);
+        let object = |kind| Some(self.owned_table(kind)?.group(Group::Workspace(id.clone())).next()?.1);
         let is_pooled = object(Kind::Service).is_some_and(|service| service.claim.is_some());
         let is_needed =
             |kind: &Kind| *kind != Kind::PodDisruptionBudget && !(is_pooled && Kind::FOR_PODS.contains(kind));
         Kind::NAMESERVER.into_iter().filter(is_needed).any(|kind| object(kind).is_none())
+    }
+
+    fn configmap_changed(&self, configmap: &Owned, work: &mut Work) {
+        // A new preview's pods need their base's policy.
+        work.urgent.extend(configmap.base().cloned().map(Task::Workspace));
+        let Some(id) = configmap.workspace() else { return };
+        // A preview's pods wait for its mapping.
+        let members = self.namespaces.group(Group::Workspace(id.clone()));
+        work.urgent.extend(members.filter_map(|((_, name), _)| self.release_task(name)));
+        // A base may have hundreds of previews.
+        work.bulk.extend(self.dependents_of(&Subject::Workspace(id)));
     }
 
     fn namespace_changed(&mut self, change: Change<PartialObjectMeta<Namespace>>) -> Vec<Task> {
@@ -219,12 +221,12 @@ impl Index {
             Membership::Outsider => None,
         };
         let policy = self.owned(Kind::NetworkPolicy, name, ISOLATION_POLICY);
-        let isolating = policy.and_then(|policy| self.isolating(ISOLATION_POLICY, policy)).map(WorkspaceId::stored);
+        let isolating = policy.and_then(|policy| self.isolating(ISOLATION_POLICY, policy));
         let related = match &row.membership {
-            Membership::Member(workspace, _) => Some(self.dependents_of(&previews::subject(workspace.id.as_str()))),
+            Membership::Member(workspace, _) => Some(self.dependents_of(&Subject::Workspace(workspace.id.clone()))),
             _ => None,
         };
-        self.dependents_of(name)
+        self.dependents_of(&Subject::Namespace(name.into()))
             .chain(self.release_task(name))
             .chain(own)
             .chain(isolating.map(Task::Workspace))
@@ -238,9 +240,9 @@ impl Index {
             tasks.extend(self.workspace_of_namespace(&key.0).map(Task::Workspace));
             let api_server_of = row.api_server_of.as_deref().filter(|_| key.0 == self.sync_target.namespace);
             tasks.extend(api_server_of.map(WorkspaceId::stored).map(Task::Workspace));
-            let subjects = [key.0.clone(), format!("{}.{}", key.1, key.0)]
-                .into_iter()
-                .chain(row.addresses.iter().map(IpAddr::to_string));
+            let service = Subject::Service { namespace: key.0.clone(), name: key.1.clone() };
+            let addresses = row.addresses.iter().copied().map(Subject::Address);
+            let subjects = [Subject::Namespace(key.0.clone()), service].into_iter().chain(addresses);
             subjects.for_each(|subject| tasks.extend(self.dependents_of(&subject)));
             of_host |= key.0 == "default" || self.flags.network.host_dns_services.contains(&key);
         }
@@ -253,21 +255,20 @@ impl Index {
             Kind::WorkspaceDNS => {
                 // The status also has the namespaces whose marks have broken since they joined.
                 let status = row.resource.iter().flat_map(|resource| &resource.status);
-                let members = self.namespaces.group(name).map(|(key, _)| &key.1);
+                let members = self.namespaces.group(Group::Workspace(WorkspaceId::stored(name))).map(|(key, _)| &key.1);
                 let namespaces = members.chain(status.flat_map(|status| status.namespaces.keys()));
                 let releases = namespaces.filter_map(|namespace| self.release_task(namespace));
                 return releases.chain([Task::Workspace(WorkspaceId::stored(name))]).collect();
             }
             _ if let Some(pool) = Pool::named(name).filter(|_| *namespace == self.sync_target.namespace) => {
-                // This is called for the old ledger and for the new, so only those whose seat is in both are left out.
+                // This is called with the old ledger and with the new one. So a workspace is reconciled unless both
+                // ledgers grant its seat.
                 let concerns_them = matches!(kind, Kind::ConfigMap | Kind::Deployment);
                 let claimants = concerns_them.then(|| self.claimants(pool, row.ledger.as_deref()));
                 return claimants.into_iter().flatten().map(Task::Workspace).chain([Task::Pool(pool)]).collect();
             }
-            _ if *namespace == self.sync_target.namespace => {
-                [self.workspace_of_object(name), row.workspace().map(WorkspaceId::stored)]
-            }
-            _ => [self.workspace_of_namespace(namespace), self.isolating(name, row).map(WorkspaceId::stored)],
+            _ if *namespace == self.sync_target.namespace => [self.workspace_of_object(name), row.workspace()],
+            _ => [self.workspace_of_namespace(namespace), self.isolating(name, row)],
         };
         let pool = row.claim.map(|seat| Task::Pool(seat.pool));
         workspaces.into_iter().flatten().map(Task::Workspace).chain(pool).collect()
@@ -295,8 +296,11 @@ impl Index {
         resources.map(|(name, _)| Task::Workspace(WorkspaceId::stored(name))).collect()
     }
 
-    fn dependents_of(&self, subject: &str) -> impl Iterator<Item = Task> + use<'_> {
-        self.dependents.of(subject).map(|id| Pool::with_id(id).map_or_else(|| Task::Workspace(id.clone()), Task::Pool))
+    fn dependents_of(&self, subject: &Subject) -> impl Iterator<Item = Task> + use<'_> {
+        self.dependents.of(subject).cloned().map(|owner| match owner {
+            Owner::Workspace(id) => Task::Workspace(id),
+            Owner::Pool(pool) => Task::Pool(pool),
+        })
     }
 
     fn release_task(&self, namespace: &str) -> Option<Task> {

@@ -5,9 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::Index;
+use super::{Index, table::Group};
 use crate::model::{
-    host::{Backends, HostNetwork},
+    host::{HostNetwork, ServicePods},
     rows::{NodeAgentRow, NodeCacheRow, ServiceRow, SliceRow},
 };
 
@@ -33,7 +33,7 @@ impl Index {
             family().next().is_some() && !family().any(|cidr| cidr.contains(&address))
         };
         for (namespace, name) in &flags.host_dns_services {
-            host.dns_pods.extend(self.backends(namespace, name, Some(53)));
+            host.dns_pods.extend(self.service_pods(namespace, name, Some(53)));
             host.dns_addresses.extend(self.cluster_addresses(namespace, name, 53));
             for (server, is_pod) in self.endpoints(namespace, name, 53) {
                 if !is_pod {
@@ -54,7 +54,7 @@ impl Index {
         }
         for selector in self.node_caches().filter_map(|cache| cache.pod_labels.clone()) {
             let ports = ["UDP", "TCP"].map(|protocol| (protocol.into(), IntOrString::Int(53))).into();
-            host.dns_pods.push(Backends { namespace: "kube-system".into(), selector, ports });
+            host.dns_pods.push(ServicePods { namespace: "kube-system".into(), selector, ports });
         }
 
         let endpoints = self.endpoints("default", "kubernetes", 443);
@@ -84,7 +84,7 @@ impl Index {
     }
 
     /// The pods behind one port of a Service, or behind all of them.
-    pub(super) fn backends(&self, namespace: &str, name: &str, port: Option<u16>) -> Option<Backends> {
+    pub(super) fn service_pods(&self, namespace: &str, name: &str, port: Option<u16>) -> Option<ServicePods> {
         let service = self.services.get(namespace, name).filter(|service| !service.selector.is_empty())?;
         let ports = service
             .ports
@@ -101,10 +101,10 @@ impl Index {
                     number.map(IntOrString::Int).or(port.target_port.clone()).unwrap_or(IntOrString::Int(port.port));
                 (port.protocol.clone().unwrap_or("TCP".into()), target)
             });
-        let backends =
-            Backends { namespace: namespace.into(), selector: service.selector.clone(), ports: ports.collect() };
+        let behind =
+            ServicePods { namespace: namespace.into(), selector: service.selector.clone(), ports: ports.collect() };
         // A headless Service may have no ports, and then it stands for all of them.
-        Some(backends).filter(|backends| port.is_none() || !backends.ports.is_empty())
+        Some(behind).filter(|behind| port.is_none() || !behind.ports.is_empty())
     }
 
     fn cluster_addresses(&self, namespace: &str, name: &str, port: u16) -> Vec<SocketAddr> {
@@ -134,6 +134,9 @@ impl Index {
     }
 
     fn slices<'a>(&'a self, namespace: &'a str, name: &str) -> impl Iterator<Item = &'a SliceRow> + use<'a> {
-        self.host_slices.group(name).filter(move |(key, _)| key.0 == namespace).map(|(_, slice)| slice)
+        self.host_slices
+            .group(Group::Service(name.into()))
+            .filter(move |(key, _)| key.0 == namespace)
+            .map(|(_, slice)| slice)
     }
 }

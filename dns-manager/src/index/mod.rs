@@ -23,7 +23,11 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{DynamicObject, ObjectMeta};
 
 pub(crate) use self::events::{Event, Task, Work};
-use self::{dependents::Dependents, owned::OwnedTable, table::Table};
+use self::{
+    dependents::Dependents,
+    owned::OwnedTable,
+    table::{Group, Table},
+};
 use crate::model::{
     flags::{Feature, Flags},
     host::HostNetwork,
@@ -31,9 +35,9 @@ use crate::model::{
     membership::Membership,
     names::{self, ISOLATION_POLICY},
     object::{Kind, Owned},
+    owner::Owner,
     pod::PodRow,
     pod_dns::DnsChoice,
-    pool::Pool,
     rows::{GatedRow, NamespaceRow, NodeAgentRow, NodeRow, ServiceRangeRow, ServiceRow, SliceRow},
     sync_target::SyncTarget,
 };
@@ -93,19 +97,17 @@ impl Index {
         }
         let member = self
             .namespaces
-            .group(&groups::served_by(name))
+            .group(Group::ServedBy(name.into()))
             .next()
             .and_then(|(key, _)| self.workspace_of_namespace(&key.1));
-        member.or_else(|| {
-            self.owned(Kind::ConfigMap, &self.sync_target.namespace, name)?.workspace().map(WorkspaceId::stored)
-        })
+        member.or_else(|| self.owned(Kind::ConfigMap, &self.sync_target.namespace, name)?.workspace())
     }
 
     /// The workspace for which this manager wrote a policy in a member namespace.
-    fn isolating<'a>(&self, name: &str, policy: &'a Owned) -> Option<&'a str> {
-        policy.workspace().filter(|_| {
-            name == ISOLATION_POLICY && policy.live.label(labels::MANAGER) == Some(&self.sync_target.namespace)
-        })
+    fn isolating(&self, name: &str, policy: &Owned) -> Option<WorkspaceId> {
+        let is_ours =
+            name == ISOLATION_POLICY && policy.live.label(labels::MANAGER) == Some(&self.sync_target.namespace);
+        if is_ours { policy.workspace() } else { None }
     }
 
     fn owned_table(&self, kind: Kind) -> Option<&Table<Owned>> {
@@ -151,12 +153,14 @@ impl Index {
     }
 
     /// The workspaces or pools with a pod of `revision` of the fleet's settings that has crashed lately.
-    pub(crate) fn crashing(&self, revision: &str, now: Timestamp) -> BTreeSet<WorkspaceId> {
-        let crashed = self.pods.group(groups::CRASHED).map(|(_, pod)| pod);
+    pub(crate) fn crashing(&self, revision: &str, now: Timestamp) -> BTreeSet<Owner> {
+        let crashed = self.pods.group(Group::Crashed).map(|(_, pod)| pod);
         let blamed = crashed.filter(|pod| pod.revision.as_deref() == Some(revision) && pod.has_crashed_lately(now));
-        blamed
-            .filter_map(|pod| pod.pool.map(Pool::id).or_else(|| self.workspace_of_object(pod.app.as_ref()?)))
-            .collect()
+        let owner_of = |pod: &PodRow| match pod.pool {
+            Some(pool) => Some(Owner::Pool(pool)),
+            None => self.workspace_of_object(pod.app.as_ref()?).map(Owner::Workspace),
+        };
+        blamed.filter_map(owner_of).collect()
     }
 
     /// Drops what only a leader keeps up to date.

@@ -3,10 +3,11 @@
 use daemon::watch::ObjectKey;
 use dns_gate::{Mode, WorkspaceId};
 
-use super::{Index, groups};
+use super::{Index, dependents::Subject, table::Group};
 use crate::model::{
-    memory::Memory,
+    backend::{Backend, Endpoints, Traffic},
     object::{Kind, Owned},
+    owner::Owner,
     pool::{self, Claim, Ledger, Pool, Seat},
     snapshot::{PoolSnapshot, Seating, Snapshot},
 };
@@ -14,7 +15,7 @@ use crate::model::{
 const CLAIMING: [Kind; 2] = [Kind::Service, Kind::ConfigMap];
 
 impl Index {
-    fn grouped(&self, kind: Kind, group: &str) -> Vec<(&ObjectKey, &Owned)> {
+    fn grouped(&self, kind: Kind, group: Group) -> Vec<(&ObjectKey, &Owned)> {
         self.owned_table(kind).map(|table| table.group(group).collect()).unwrap_or_default()
     }
 
@@ -28,14 +29,13 @@ impl Index {
 
     /// Whether no ledger has the port, and no workspace claims it but the one whose objects have this name.
     fn is_free(&self, port: u16, name: &str) -> bool {
-        let group = groups::having_port(port);
-        CLAIMING.into_iter().flat_map(|kind| self.grouped(kind, &group)).all(|(key, _)| key.1 == name)
+        CLAIMING.into_iter().flat_map(|kind| self.grouped(kind, Group::Port(port))).all(|(key, _)| key.1 == name)
     }
 
     /// The seat that the workspace holds or can still get. Failing that, a new one if its mode calls for it.
     pub(super) fn seating(&self, snapshot: &Snapshot) -> Option<Seating> {
         let name = &snapshot.workspace.object_name;
-        let [of_service, of_configmap] = CLAIMING.map(|kind| snapshot.object(kind)?.claim);
+        let [of_service, of_configmap] = CLAIMING.map(|kind| snapshot.objects.get(kind)?.claim);
         let is_granted = |seat: &Seat| self.ledger(seat.pool).is_some_and(|ledger| ledger.grants(seat.port, name));
         let has_room = |pool| self.ledger(pool).is_none_or(|ledger| ledger.seats.len() < self.flags.pools.size.into());
         let can_be_granted =
@@ -45,20 +45,29 @@ impl Index {
         let new = || wants_one.then(|| self.vacancy(name)).flatten();
         let seat = claims().find(is_granted).or_else(|| claims().find(can_be_granted)).or_else(new)?;
         // Somebody may have changed the Service's marks or its selector. Either says where it led.
-        let selected = || snapshot.live(Kind::Service)?.field("/spec/selector/app");
-        Some(Seating {
+        let selected = || snapshot.objects.live(Kind::Service)?.field("/spec/selector/app");
+        let mut seating = Seating {
             seat,
             is_granted: is_granted(&seat),
             is_in_use: of_service == Some(seat) || (is_granted(&seat) && selected() == Some(seat.pool.to_string())),
-            deployment: self.of_pool(Kind::Deployment, seat.pool).filter(|found| found.ours).cloned(),
-        })
+            pool: self.pool_backend(seat.pool),
+        };
+        if !seating.is_held() {
+            seating.pool.pods.clear();
+        }
+        Some(seating)
+    }
+
+    fn pool_backend(&self, pool: Pool) -> Backend {
+        let deployment = self.of_pool(Kind::Deployment, pool).filter(|found| found.ours);
+        self.backend(Owner::Pool(pool), &pool.to_string(), deployment)
     }
 
     /// In the first pool that has room, and whose name no stranger's object has.
     fn vacancy(&self, name: &str) -> Option<Seat> {
         let (flags, configmaps) = (&self.flags, self.owned_table(Kind::ConfigMap));
         let is_open = |pool: &Pool| {
-            let claims = configmaps.map_or(0, |table| table.group_size(&groups::claims_in(*pool)));
+            let claims = configmaps.map_or(0, |table| table.group_size(Group::ClaimsIn(*pool)));
             claims.max(self.ledger(*pool).map_or(0, |ledger| ledger.seats.len())) < flags.pools.size.into()
                 && Kind::NAMESERVER.iter().filter_map(|kind| self.of_pool(*kind, *pool)).all(|object| object.ours)
         };
@@ -70,7 +79,7 @@ impl Index {
     /// Those of Services come first.
     fn claims(&self, pool: Pool) -> Vec<Claim> {
         let of_kind = |kind| {
-            self.grouped(kind, &groups::claims_in(pool)).into_iter().filter_map(move |((_, name), row)| {
+            self.grouped(kind, Group::ClaimsIn(pool)).into_iter().filter_map(move |((_, name), row)| {
                 let (port, is_in_use) = (row.claim?.port, kind == Kind::Service);
                 Some(Claim { name: name.clone(), port, is_in_use, is_free: self.is_free(port, name) })
             })
@@ -78,44 +87,64 @@ impl Index {
         CLAIMING.into_iter().flat_map(of_kind).collect()
     }
 
-    pub(crate) fn pool_snapshot(&self, pool: Pool, memory: Memory) -> PoolSnapshot {
-        let (mut nameserver, claims) = (self.snapshot(&pool.id(), memory), self.claims(pool));
-        nameserver.settings.replicas = self.flags.pools.replicas;
-        nameserver.serving = true;
-        for claim in claims.iter().filter(|claim| claim.is_in_use) {
-            let slices = || self.nameserver_slices.group(&claim.name).map(|(_, slice)| slice);
-            nameserver.serving &= slices().any(|slice| slice.serving);
-            nameserver.endpoints.extend(slices().flat_map(|slice| slice.serving_pods.iter().cloned()));
+    pub(crate) fn pool_snapshot(&self, pool: Pool) -> PoolSnapshot {
+        let backend = self.pool_backend(pool);
+        let claims = self.claims(pool);
+        let mut endpoints = Endpoints { serving: true, ..Endpoints::default() };
+        for claim in &claims {
+            let of_service = self.endpoints_of(&claim.name);
+            // A Service that has just been switched away keeps its old endpoints for a moment.
+            endpoints.routed.extend(of_service.routed);
+            if claim.is_in_use {
+                endpoints.serving &= of_service.serving;
+                endpoints.ready.extend(of_service.ready);
+            }
         }
-        // A Service that has just been switched away keeps its old endpoints for a moment.
-        for (_, slice) in claims.iter().flat_map(|claim| self.nameserver_slices.group(&claim.name)) {
-            nameserver.routed.extend(slice.routed_pods.iter().cloned());
+        let fleet = &self.flags.nameserver;
+        let stub_servers = fleet.stub_zones.iter().map(|(_, server)| *server).collect();
+        PoolSnapshot {
+            flags: self.flags.clone(),
+            host: self.host.clone(),
+            objects: self.named_objects(&backend.name),
+            traffic: self.with_server_pods(Traffic::new(fleet, &backend.pods, stub_servers)),
+            backend,
+            endpoints,
+            claims,
         }
-        PoolSnapshot { nameserver, claims }
+    }
+
+    /// Like [`Self::note_dependencies`].
+    pub(crate) fn note_pool_dependencies(&mut self, pool: &PoolSnapshot) {
+        let addresses = pool.traffic.servers().into_iter().map(|server| Subject::Address(server.ip()));
+        self.dependents.set(&pool.backend.owner, addresses.collect());
     }
 
     /// The workspaces that claim a seat in the pool, but for those that `settled` grants it to.
     pub(crate) fn claimants(&self, pool: Pool, settled: Option<&Ledger>) -> Vec<WorkspaceId> {
         let is_settled =
             |name, row: &Owned| settled.zip(row.claim).is_some_and(|(ledger, seat)| ledger.grants(seat.port, name));
-        let claims = self.grouped(Kind::ConfigMap, &groups::claims_in(pool)).into_iter();
+        let claims = self.grouped(Kind::ConfigMap, Group::ClaimsIn(pool)).into_iter();
         let unsettled = claims.filter(|((_, name), row)| !is_settled(name, row));
         unsettled.filter_map(|((_, name), _)| self.workspace_of_object(name)).collect()
     }
 
     /// The seats that a workspace's Service and ConfigMap claim.
     pub(crate) fn claims_of(&self, id: &WorkspaceId) -> Vec<Seat> {
-        CLAIMING.into_iter().flat_map(|kind| self.grouped(kind, id.as_str())).filter_map(|(_, row)| row.claim).collect()
+        CLAIMING
+            .into_iter()
+            .flat_map(|kind| self.grouped(kind, Group::Workspace(id.clone())))
+            .filter_map(|(_, row)| row.claim)
+            .collect()
     }
 
     pub(crate) fn pools(&self) -> Vec<Pool> {
-        self.grouped(Kind::ConfigMap, groups::LEDGERS).iter().filter_map(|((_, name), _)| Pool::named(name)).collect()
+        self.grouped(Kind::ConfigMap, Group::Ledgers).iter().filter_map(|((_, name), _)| Pool::named(name)).collect()
     }
 
     /// The pool that a Service leads to, if one of its pods waits to leave the EndpointSlices.
     pub(super) fn pool_awaiting(&self, service: &str) -> Option<Pool> {
         let claim = |kind| self.owned(kind, &self.sync_target.namespace, service)?.claim;
         let pool = CLAIMING.into_iter().find_map(claim)?.pool;
-        self.pods.group(&pool.to_string()).any(|(_, pod)| pod.terminating).then_some(pool)
+        self.pods.group(Group::App(pool.to_string())).any(|(_, pod)| pod.terminating).then_some(pool)
     }
 }

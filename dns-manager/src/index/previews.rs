@@ -3,43 +3,31 @@
 use std::collections::BTreeSet;
 
 use dns_gate::{WorkspaceDNSSpec, WorkspaceId};
-use dns_mapping::{Hosts, Settings};
+use dns_mapping::Hosts;
+use dns_record::{Record, Standing};
 
-use super::{Index, groups};
+use super::{Index, table::Group};
 use crate::model::{
-    labels,
     layers::{Accepted, Annotated, Choice, Layers},
-    object::{Kind, Live},
-    preview::Standing,
-    report::own_entries,
-    server::parse_live,
+    object::{Kind, Owned, record_of},
     snapshot::{Base, BaseHosts, Member},
 };
-
-/// What a workspace depends on if it must be reconciled when this one's namespaces or ConfigMap change.
-pub(super) fn subject(id: &str) -> String {
-    format!("/{id}")
-}
 
 /// Bases have one level. We follow a few more only to find a loop.
 const LONGEST_LOOP: usize = 16;
 
 impl Index {
-    fn configmap_of(&self, id: &WorkspaceId) -> Option<&Live> {
-        Some(&self.owned_table(Kind::ConfigMap)?.group(id.as_str()).next()?.1.live)
+    fn configmap_of(&self, id: &WorkspaceId) -> Option<&Owned> {
+        Some(self.owned_table(Kind::ConfigMap)?.group(Group::Workspace(id.clone())).next()?.1)
     }
 
-    fn recorded_base(&self, id: &WorkspaceId) -> Option<WorkspaceId> {
-        self.configmap_of(id)?.annotation(labels::BASE).map(WorkspaceId::stored)
-    }
-
-    fn recorded_annotation(&self, id: &WorkspaceId) -> Option<Accepted> {
-        Accepted::recorded(&self.configmap_of(id)?.meta)
+    fn record(&self, id: &WorkspaceId) -> &Record {
+        record_of(self.configmap_of(id))
     }
 
     /// A workspace's spec over its annotation's, as they were last acted on.
     pub(crate) fn recorded_spec(&self, id: &WorkspaceId) -> Option<WorkspaceDNSSpec> {
-        let annotation = self.recorded_annotation(id);
+        let annotation = self.record(id).accepted.clone();
         Some(Layers { resource: &self.resource(id)?.spec, annotation: annotation.as_ref() }.merged())
     }
 
@@ -47,7 +35,8 @@ impl Index {
     /// This goes by what is asked for as well as by what is published, since there may be no leader to act on it.
     pub(crate) fn overrides_names(&self, id: &WorkspaceId) -> bool {
         let overrides = |spec: &WorkspaceDNSSpec| spec.base.is_some() || !spec.hosts.is_empty();
-        let mut annotations = self.namespaces.group(id.as_str()).filter_map(|(_, row)| row.settings.as_deref());
+        let mut annotations =
+            self.namespaces.group(Group::Workspace(id.clone())).filter_map(|(_, row)| row.settings.as_deref());
         annotations.any(|annotation| annotation.as_ref().map_or(true, overrides))
             || self.recorded_spec(id).as_ref().is_some_and(overrides)
     }
@@ -55,13 +44,13 @@ impl Index {
     pub(super) fn choose_annotation(&self, id: &WorkspaceId, members: &[Member]) -> Choice {
         let permits = self.flags.permits();
         let last =
-            self.recorded_annotation(id).map(|last| Accepted { settings: permits.narrow(&last.settings), ..last });
+            self.record(id).accepted.clone().map(|last| Accepted { settings: permits.narrow(&last.settings), ..last });
         if members.is_empty() {
             // Otherwise a workspace that is about to go might first move to another mode, or open its nameserver.
             return Choice { accepted: last, ..Choice::default() };
         }
         // A workspace that comes back after all of its namespaces had gone is a new one.
-        let was_empty = self.configmap_of(id).is_some_and(|found| found.annotation(labels::EMPTY_SINCE).is_some());
+        let was_empty = self.record(id).empty_since.is_some();
         let last = if was_empty { None } else { last };
 
         let annotated = Vec::from_iter(members.iter().filter_map(|member| {
@@ -85,7 +74,7 @@ impl Index {
 
     /// Whether `base` is `preview`, or has it as its base in the end.
     fn leads_back(&self, base: &WorkspaceId, preview: &WorkspaceId) -> bool {
-        let bases = std::iter::successors(Some(base.clone()), |base| self.recorded_base(base));
+        let bases = std::iter::successors(Some(base.clone()), |base| self.record(base).base.clone());
         bases.take(LONGEST_LOOP).any(|base| base == *preview)
     }
 
@@ -103,35 +92,32 @@ impl Index {
         };
         Base {
             members,
-            published: self.configmap_of(id).map(own_entries).unwrap_or_default(),
-            has_base: self.recorded_base(id).is_some(),
+            published: self.record(id).own_entries(),
+            has_base: self.record(id).base.is_some(),
             hosts,
             id: id.clone(),
         }
     }
 
     fn published_hosts(&self, id: &WorkspaceId) -> BaseHosts {
-        let Some(configmap) = self.configmap_of(id) else { return BaseHosts::Starting };
-        if configmap.annotation(labels::EMPTY_SINCE).is_some() {
-            return BaseHosts::Starting;
+        let record = self.record(id);
+        if self.configmap_of(id).is_none() || record.empty_since.is_some() {
+            BaseHosts::Starting
+        } else if record.standing == Standing::Awaited {
+            BaseHosts::Unknown
+        } else {
+            BaseHosts::Known(record.parsed_settings().map(|settings| settings.hosts.clone()).unwrap_or_default())
         }
-        if Standing::recorded(&configmap.meta) == Standing::Awaited {
-            return BaseHosts::Unknown;
-        }
-        let settings = parse_live(configmap.annotation(Settings::ANNOTATION));
-        BaseHosts::Known(settings.unwrap_or_default().hosts)
     }
 
     /// The workspaces whose ConfigMaps name this one as their base.
-    pub(super) fn previews_of(&self, id: &WorkspaceId) -> Vec<&str> {
-        let configmaps = self.owned_table(Kind::ConfigMap).into_iter();
-        configmaps
-            .flat_map(|table| table.group(&groups::based_on(id.as_str())))
-            .filter_map(|(_, row)| row.workspace())
-            .collect()
+    pub(super) fn previews_of(&self, id: &WorkspaceId) -> Vec<WorkspaceId> {
+        let Some(configmaps) = self.owned_table(Kind::ConfigMap) else { return Vec::new() };
+        configmaps.group(Group::BasedOn(id.clone())).filter_map(|(_, row)| row.workspace()).collect()
     }
 
-    pub(super) fn namespaces_of(&self, workspaces: &[&str]) -> BTreeSet<String> {
-        workspaces.iter().flat_map(|id| self.namespaces.group(id)).map(|((_, name), _)| name.clone()).collect()
+    pub(super) fn namespaces_of(&self, workspaces: Vec<WorkspaceId>) -> BTreeSet<String> {
+        let members = workspaces.into_iter().flat_map(|id| self.namespaces.group(Group::Workspace(id)));
+        members.map(|((_, name), _)| name.clone()).collect()
     }
 }

@@ -9,16 +9,17 @@ use daemon::network_policy::selects;
 use dns_gate::{WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId};
 use dns_mapping::{Entry, Hosts};
 
-use super::{Index, groups, previews};
+use super::{Index, dependents::Subject, table::Group};
 use crate::model::{
+    backend::{Backend, Endpoints, Traffic},
     flags::Feature,
     kcp,
     layers::Layers,
-    membership::{Membership, Workspace},
+    membership::{Membership, Source, Workspace},
     memory::Memory,
     names::{self, ISOLATION_POLICY},
-    object::{Kind, Live},
-    pool::Pool,
+    object::{Kind, Live, NamedObjects, Owned},
+    owner::Owner,
     rows::{NamespaceRow, ServiceRow, parse_all},
     settings::Settings,
     snapshot::{BaseHosts, Member, Snapshot},
@@ -33,10 +34,7 @@ impl Index {
         let status = resource.as_ref().and_then(|resource| resource.status.clone()).unwrap_or_default();
         let workspace = self.identify(id, &spec);
         let name = workspace.object_name.as_str();
-        let objects: BTreeMap<_, _> = Kind::NAMESERVER
-            .iter()
-            .filter_map(|kind| Some((*kind, self.owned(*kind, sync_target, name)?.clone())))
-            .collect();
+        let objects = self.named_objects(name);
         let members = self.members(id, &status, |_| true);
         let annotations = self.choose_annotation(id, &members);
         let spec = Layers { resource: &spec, annotation: annotations.accepted.as_ref() }.merged();
@@ -50,7 +48,6 @@ impl Index {
             _ => &Hosts::new(),
         };
         let settings = Settings::resolve_over(&self.flags, base_hosts, &self.with_api_server(id, spec.clone()));
-        let slices = || self.nameserver_slices.group(name).map(|(_, slice)| slice);
         let mut snapshot = Snapshot {
             flags: self.flags.clone(),
             settings,
@@ -63,70 +60,99 @@ impl Index {
             stored_resource: stored.map(|row| row.live.clone()),
             memory,
             former: BTreeSet::new(),
+            own: self.backend(Owner::Workspace(id.clone()), name, objects.get(Kind::Deployment)),
             objects,
             seating: None,
-            serving: slices().any(|slice| slice.serving),
-            endpoints: slices().flat_map(|slice| slice.serving_pods.iter().cloned()).collect(),
-            routed: slices().flat_map(|slice| slice.routed_pods.iter().cloned()).collect(),
-            pods: self.pods.group(name).map(|(_, pod)| pod.clone()).collect(),
+            endpoints: self.endpoints_of(name),
+            traffic: Traffic::default(),
             admission: self.admission(),
             can_isolate: self.runs(Feature::Isolation),
             isolation_policies: self.isolation_policies(id, &members),
             members,
             shared_pods: BTreeMap::new(),
-            server_pods: BTreeMap::new(),
             workspace,
             resource,
             spec,
             status,
         };
-        if snapshot.as_pool().is_none() {
-            snapshot.seating = self.seating(&snapshot);
-        }
-        if let Some(seating) = snapshot.seating.as_ref().filter(|seating| seating.is_held()) {
-            snapshot.pods.extend(self.pods.group(&seating.seat.pool.to_string()).map(|(_, pod)| pod.clone()));
-        }
-        let former = snapshot.departed().into_iter().filter(|name| self.namespace(name).is_some());
-        snapshot.former = former.map(str::to_owned).collect();
-
+        snapshot.seating = self.seating(&snapshot);
+        snapshot.former = snapshot.departed();
+        snapshot.former.retain(|name| self.namespace(name).is_some());
         if snapshot.is_isolated() {
-            snapshot.previews = self.namespaces_of(&self.previews_of(id));
+            snapshot.previews = self.namespaces_of(self.previews_of(id));
         }
-        for host in snapshot.reachable_shares() {
-            let backends = host.service().and_then(|service| self.backends(host.namespace(), service, None));
-            snapshot.shared_pods.extend(backends.map(|backends| (host, backends)));
+        for share in snapshot.reachable_shares() {
+            let pods = share.service().and_then(|service| self.service_pods(share.namespace(), service, None));
+            snapshot.shared_pods.extend(pods.map(|pods| (share, pods)));
         }
-        for server in snapshot.servers() {
-            let backends = self
-                .services
-                .group(&server.ip().to_string())
-                .find_map(|(key, _)| self.backends(&key.0, &key.1, Some(server.port())));
-            snapshot.server_pods.extend(backends.map(|backends| (server, backends)));
-        }
+        let all_settings = snapshot.present_settings().into_iter().chain([&snapshot.settings.server]);
+        let stub_servers =
+            all_settings.flat_map(|settings| settings.stub_servers()).map(|(_, server)| server).collect();
+        snapshot.traffic = self.with_server_pods(Traffic::new(&self.flags.nameserver, snapshot.pods(), stub_servers));
         snapshot
     }
 
     /// Notes what else a snapshot has looked at, so that a change there has its workspace reconciled again.
     pub(crate) fn note_dependencies(&mut self, snapshot: &Snapshot) {
-        let id = &snapshot.workspace.id;
-        let broken = snapshot.members.iter().filter(|member| member.broken.is_some()).map(Member::host);
-        let mut subjects: Vec<_> = snapshot.former.iter().cloned().chain(broken.map(str::to_owned)).collect();
-        subjects.extend(snapshot.base.iter().map(|base| previews::subject(base.id.as_str())));
+        let broken = snapshot.members.iter().filter(|member| member.broken.is_some());
+        let mut subjects = Vec::from_iter(broken.map(|member| Subject::Namespace(member.host().into())));
+        subjects.extend(snapshot.former.iter().cloned().map(Subject::Namespace));
+        subjects.extend(snapshot.base.iter().map(|base| Subject::Workspace(base.id.clone())));
         if snapshot.is_isolated() {
-            subjects.extend(self.previews_of(id).into_iter().map(previews::subject));
+            subjects.extend(self.previews_of(&snapshot.workspace.id).into_iter().map(Subject::Workspace));
         }
-        subjects.extend(snapshot.reachable_shares().iter().map(ToString::to_string));
-        subjects.extend(snapshot.servers().iter().map(|server| server.ip().to_string()));
-        self.dependents.set(id, subjects);
+        for share in snapshot.reachable_shares() {
+            let namespace = share.namespace().to_owned();
+            subjects.push(match share.service() {
+                Some(name) => Subject::Service { namespace, name: name.into() },
+                None => Subject::Namespace(namespace),
+            });
+        }
+        subjects.extend(snapshot.traffic.servers().iter().map(|server| Subject::Address(server.ip())));
+        self.dependents.set(&snapshot.own.owner, subjects);
+    }
+
+    pub(super) fn named_objects(&self, name: &str) -> NamedObjects {
+        let named = |kind| Some((kind, self.owned(kind, &self.sync_target.namespace, name)?.clone()));
+        NamedObjects {
+            by_kind: Kind::NAMESERVER.into_iter().filter_map(named).collect(),
+            adopts: self.flags.rules.source == Source::Kcp && name.starts_with(kcp::PREFIX),
+        }
+    }
+
+    pub(super) fn backend(&self, owner: Owner, name: &str, deployment: Option<&Owned>) -> Backend {
+        Backend {
+            owner,
+            namespace: self.sync_target.namespace.clone(),
+            name: name.into(),
+            pods: self.pods.group(Group::App(name.into())).map(|(_, pod)| pod.clone()).collect(),
+            deployment: deployment.cloned(),
+        }
+    }
+
+    /// Those of a nameserver's Service.
+    pub(super) fn endpoints_of(&self, service: &str) -> Endpoints {
+        Endpoints::of_service(self.nameserver_slices.group(Group::Service(service.into())).map(|(_, slice)| slice))
+    }
+
+    pub(super) fn with_server_pods(&self, mut traffic: Traffic) -> Traffic {
+        for server in traffic.servers() {
+            let mut services = self.services.group(Group::Address(server.ip()));
+            let pods =
+                services.find_map(|((namespace, name), _)| self.service_pods(namespace, name, Some(server.port())));
+            traffic.server_pods.extend(pods.map(|pods| (server, pods)));
+        }
+        traffic
     }
 
     /// A syncer's Service takes the place of the fleet's `kubernetes.default`, unless the workspace shares its own.
     fn with_api_server(&self, id: &WorkspaceId, mut spec: WorkspaceDNSSpec) -> WorkspaceDNSSpec {
         const NAME: &str = "kubernetes.default";
-        let mut services = self.services.group(&groups::api_server_of(id.as_str())).map(|(key, _)| key);
+        let mut services = self.services.group(Group::ApiServerOf(id.clone())).map(|(key, _)| key);
         let service = services.find(|(namespace, _)| *namespace == self.sync_target.namespace);
-        if let Some((namespace, name)) =
-            service.filter(|_| !spec.shares.keys().any(|key| key.eq_ignore_ascii_case(NAME)))
+        let has_own_share = spec.shares.keys().any(|key| key.eq_ignore_ascii_case(NAME));
+        if let Some((namespace, name)) = service
+            && !has_own_share
         {
             spec.shares.insert(NAME.into(), format!("{name}.{namespace}"));
         }
@@ -137,7 +163,10 @@ impl Index {
     ///
     /// So a namespace that moves has its policy replaced in one write, and one whose marks break keeps it.
     fn isolation_policies(&self, id: &WorkspaceId, members: &[Member]) -> Vec<Arc<Live>> {
-        let written = self.owned_table(Kind::NetworkPolicy).into_iter().flat_map(|table| table.group(id.as_str()));
+        let written = self
+            .owned_table(Kind::NetworkPolicy)
+            .into_iter()
+            .flat_map(|table| table.group(Group::Workspace(id.clone())));
         let abandoned = written.filter(|((namespace, name), _)| {
             name == ISOLATION_POLICY
                 && self.namespace(namespace).is_none_or(|row| row.membership == Membership::Outsider)
@@ -148,10 +177,7 @@ impl Index {
 
     /// A workspace without members is known only by what it left behind.
     fn identify(&self, id: &WorkspaceId, spec: &WorkspaceDNSSpec) -> Workspace {
-        if let Some(pool) = Pool::with_id(id) {
-            return Workspace { id: id.clone(), name: pool.to_string(), object_name: pool.to_string() };
-        }
-        if let Some((_, row)) = self.namespaces.group(id.as_str()).next()
+        if let Some((_, row)) = self.namespaces.group(Group::Workspace(id.clone())).next()
             && let Membership::Member(workspace, _) = &row.membership
         {
             return workspace.clone();
@@ -159,7 +185,7 @@ impl Index {
         let mut labelled = Kind::NAMESERVER
             .iter()
             .filter_map(|kind| self.owned_table(*kind))
-            .flat_map(|table| table.group(id.as_str()));
+            .flat_map(|table| table.group(Group::Workspace(id.clone())));
         let kcp_name = labelled.find(|(key, _)| key.0 == self.sync_target.namespace && key.1.starts_with(kcp::PREFIX));
         let object_name = kcp_name.map_or_else(|| names::nameserver(id), |(key, _)| key.1.clone());
         Workspace { id: id.clone(), name: spec.workspace.clone().unwrap_or_else(|| id.to_string()), object_name }
@@ -171,10 +197,11 @@ impl Index {
         status: &WorkspaceDNSStatus,
         is_wanted: fn(&ServiceRow) -> bool,
     ) -> Vec<Member> {
-        let current = self.namespaces.group(id.as_str()).filter_map(|(_, row)| match &row.membership {
-            Membership::Member(_, entry) => Some((row, entry.clone(), None)),
-            _ => None,
-        });
+        let current =
+            self.namespaces.group(Group::Workspace(id.clone())).filter_map(|(_, row)| match &row.membership {
+                Membership::Member(_, entry) => Some((row, entry.clone(), None)),
+                _ => None,
+            });
         let broken = status.namespaces.iter().filter_map(|(host, name)| {
             let row = self.namespace(host)?;
             let problem = row.membership.broken_in(id)?;

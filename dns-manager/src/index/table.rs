@@ -1,20 +1,53 @@
 //! What one watch knows, searchable by key and by group.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::IpAddr,
+};
 
 use daemon::watch::{self, Change, ObjectKey};
+use dns_gate::WorkspaceId;
 use kube::Resource;
+
+use crate::model::pool::Pool;
+
+/// A set of rows that can be found without a search. Each variant is one relation between the cluster's objects.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Group {
+    /// A workspace's namespaces, or the objects that we keep for it.
+    Workspace(WorkspaceId),
+    /// The namespaces whose workspace's objects have this name.
+    ServedBy(String),
+    /// The Services that have this address.
+    Address(IpAddr),
+    /// The Services that say that they lead to this workspace's API server.
+    ApiServerOf(WorkspaceId),
+    /// The EndpointSlices of the Services of this name.
+    Service(String),
+    /// The pods with this label `app`.
+    App(String),
+    /// The pods that have ever crashed.
+    Crashed,
+    /// The objects that claim a seat in this pool.
+    ClaimsIn(Pool),
+    /// The claims and the ledgers that have this port.
+    Port(u16),
+    /// The ConfigMaps of this workspace's previews.
+    BasedOn(WorkspaceId),
+    /// The pools' ConfigMaps.
+    Ledgers,
+}
 
 /// The part of an object that the manager cares about. A change to any other part starts no work.
 pub(crate) trait Row: PartialEq + Clone {
-    fn groups(&self) -> Vec<String> {
+    fn groups(&self) -> Vec<Group> {
         Vec::new()
     }
 }
 
 pub(crate) struct Table<R> {
     rows: BTreeMap<ObjectKey, R>,
-    groups: HashMap<String, BTreeSet<ObjectKey>>,
+    groups: HashMap<Group, BTreeSet<ObjectKey>>,
 }
 
 impl<R> Default for Table<R> {
@@ -76,12 +109,12 @@ impl<R: Row> Table<R> {
         self.rows.get(&(namespace.to_owned(), name.to_owned()))
     }
 
-    pub(crate) fn group(&self, group: &str) -> impl Iterator<Item = (&ObjectKey, &R)> + use<'_, R> {
-        self.groups.get(group).into_iter().flatten().filter_map(|key| self.rows.get_key_value(key))
+    pub(crate) fn group(&self, group: Group) -> impl Iterator<Item = (&ObjectKey, &R)> + use<'_, R> {
+        self.groups.get(&group).into_iter().flatten().filter_map(|key| self.rows.get_key_value(key))
     }
 
-    pub(crate) fn group_size(&self, group: &str) -> usize {
-        self.groups.get(group).map_or(0, BTreeSet::len)
+    pub(crate) fn group_size(&self, group: Group) -> usize {
+        self.groups.get(&group).map_or(0, BTreeSet::len)
     }
 
     /// Names and rows.

@@ -39,9 +39,9 @@ fn an_object_stays_ours_when_its_marks_are_stripped_but_a_strangers_never_is() {
     let bare = |uid| json!({"metadata": {"uid": uid, "labels": null, "annotations": null}});
     cluster.object(Kind::Role, "a", json!({"metadata": {"uid": "1"}}));
     cluster.object(Kind::Role, "a", bare("1"));
-    assert!(cluster.snapshot("a").object(Kind::Role).is_some());
+    assert!(cluster.snapshot("a").objects.get(Kind::Role).is_some());
     cluster.object(Kind::Role, "a", bare("2"));
-    assert!(cluster.snapshot("a").object(Kind::Role).is_none());
+    assert!(cluster.snapshot("a").objects.get(Kind::Role).is_none());
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn our_own_write_is_neither_undone_by_a_late_event_nor_kept_past_a_later_one() {
     let mut cluster = Cluster::new("");
     let at = |version: &str| object("nameserver-a", "a", &json!({"metadata": {"resourceVersion": version}}));
     let version = |cluster: &mut Cluster| {
-        cluster.snapshot("a").live(Kind::Role).and_then(|role| role.meta.resource_version.clone())
+        cluster.snapshot("a").objects.live(Kind::Role).and_then(|role| role.meta.resource_version.clone())
     };
     cluster.0.wrote(Kind::Role, at("10"));
     cluster.0.apply(Event::Owned(Kind::Role, Change::Put(at("9"))));
@@ -72,7 +72,7 @@ fn a_shared_services_change_wakes_the_isolated_workspaces_that_see_it() {
 fn kcp_mode_adopts_only_what_has_kcps_name() {
     let mut cluster = Cluster::new("--source=kcp --kcp-sync-target-uid=u");
     cluster.object(Kind::Deployment, "bind", json!({"metadata": {"labels": null, "annotations": null}}));
-    assert!(cluster.snapshot("bind").object(Kind::Deployment).is_none());
+    assert!(cluster.snapshot("bind").objects.get(Kind::Deployment).is_none());
 }
 
 #[test]
@@ -90,7 +90,11 @@ fn a_broken_namespace_keeps_its_membership_unless_it_names_another_workspace() {
 fn the_service_remembers_former_namespaces_when_the_configmap_is_gone() {
     let mut cluster = Cluster::new("");
     cluster.namespace("h1", "a", "shop", json!({"labels": null}));
-    cluster.object(Kind::Service, "a", json!({"metadata": {"annotations": {labels::SERVED: "h1,deleted"}}}));
+    cluster.object(
+        Kind::Service,
+        "a",
+        json!({"metadata": {"annotations": {dns_record::keys::SERVED_NAMESPACES: "h1,deleted"}}}),
+    );
     assert_eq!(Vec::from_iter(cluster.snapshot("a").former), ["h1"]);
 }
 
@@ -99,7 +103,7 @@ fn a_strangers_object_blocks_only_itself_and_what_would_use_it() {
     let mut cluster = Cluster::new("");
     cluster.object(Kind::ServiceAccount, "a", json!({"metadata": {"labels": null, "annotations": null}}));
     let snapshot = cluster.snapshot("a");
-    let blocked: Vec<_> = Kind::NAMESERVER.into_iter().filter(|kind| !snapshot.may_write(*kind)).collect();
+    let blocked: Vec<_> = Kind::NAMESERVER.into_iter().filter(|kind| !snapshot.objects.may_write(*kind)).collect();
     assert_eq!(blocked, [Kind::ServiceAccount, Kind::RoleBinding, Kind::Deployment]);
 }
 

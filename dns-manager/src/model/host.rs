@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 /// The pods behind a Service. Most network plugins see these, and not the Service's address.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Backends {
+pub(crate) struct ServicePods {
     pub(crate) namespace: String,
     pub(crate) selector: BTreeMap<String, String>,
     /// Protocols and target ports.
@@ -19,7 +19,7 @@ pub(crate) struct Backends {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct HostNetwork {
-    pub(crate) dns_pods: Vec<Backends>,
+    pub(crate) dns_pods: Vec<ServicePods>,
     /// Where the host's DNS listens outside the pod network.
     pub(crate) dns_addresses: BTreeSet<SocketAddr>,
     /// Those of them that are known to be a node's.

@@ -1,9 +1,6 @@
 //! The labels and annotations that objects carry.
 
-pub(crate) use daemon::{
-    nameserver::{REPLACED_PODS, SERVING, UNROUTED_PODS},
-    network_policy::NAMESPACE_NAME,
-};
+pub(crate) use daemon::network_policy::NAMESPACE_NAME;
 pub(crate) use dns_gate::labels::*;
 
 pub(crate) const PREFIX: &str = "workspacedns.dev/";
@@ -11,36 +8,18 @@ pub(crate) const PREFIX: &str = "workspacedns.dev/";
 pub(crate) const MANAGER: &str = "workspacedns.dev/manager";
 /// Annotation on everything that a manager made. It outlasts the loss of a label.
 pub(crate) const MANAGED: &str = "workspacedns.dev/managed";
-/// Annotation on the ConfigMap: the Service's addresses.
-pub(crate) const ADDRESSES: &str = "workspacedns.dev/addresses";
-/// Annotation on the ConfigMap, and an empty workspace's Service: the namespaces whose pods may have those addresses.
-pub(crate) const SERVED: &str = "workspacedns.dev/served-namespaces";
-/// Annotation on the ConfigMap: when the workspace was first seen without namespaces.
-pub(crate) const EMPTY_SINCE: &str = "workspacedns.dev/empty-since";
-/// Annotation on the ConfigMap: the last good settings from a namespace's annotation, and that namespace.
-pub(crate) const ACCEPTED_SETTINGS: &str = "workspacedns.dev/accepted-settings";
-/// Annotation on a preview's ConfigMap: its base's ID.
-pub(crate) const BASE: &str = "workspacedns.dev/base";
-/// Annotation on a preview's ConfigMap: the names of its deleted Services that stay dark, each with since when.
-pub(crate) const DARK_NAMES: &str = "workspacedns.dev/dark-names";
-/// Annotation on the ConfigMap: whether the workspace has ever had usable settings.
-pub(crate) const STANDING: &str = "workspacedns.dev/settings-standing";
-/// Annotation on the ConfigMap, while former zones are served: since when new pods have been given the present one.
-pub(crate) const ZONE_SINCE: &str = "workspacedns.dev/zone-since";
 /// Annotation on a nameserver's policy, for a moment: since when it has allowed for which new settings.
 pub(crate) const NEXT_SETTINGS: &str = "workspacedns.dev/next-settings";
 /// Annotation on the ConfigMap and Service of a workspace in a pool: its port there.
 pub(crate) const POOL_PORT: &str = "workspacedns.dev/pool-port";
-/// Annotation on the ConfigMap, while the workspace changes its mode: the step that it has reached, and when.
-pub(crate) const MOVE: &str = "workspacedns.dev/move";
 /// Annotation on a manager's pod: the revision that it gives pools.
 pub(crate) const POOL_REVISION: &str = "workspacedns.dev/pool-revision";
 /// Annotation on the Deployment: the fleet's settings that it was made from.
 pub(crate) const SETTINGS: &str = "workspacedns.dev/settings";
 /// Annotation on the Deployment, its pods and a manager's pod: a hash of the pod that those settings give.
 pub(crate) const REVISION: &str = "workspacedns.dev/revision";
-/// Annotation on the ConfigMap and a manager's pod: a hash of the fleet's defaults that need no new pod.
-pub(crate) const DEFAULTS: &str = "workspacedns.dev/defaults";
+/// Annotation on a manager's pod: a hash of the fleet's defaults that need no new pod.
+pub(crate) const DEFAULTS: &str = dns_record::keys::DEFAULTS;
 /// Label on the Deployment, while it has a turn in the rollout. `kubectl rollout undo` would bring back an annotation.
 /// A turn for a change of mode is marked on the ConfigMap.
 pub(crate) const UPGRADING: &str = "workspacedns.dev/upgrading";

@@ -1,32 +1,15 @@
 //! Where a workspace's settings come from: its WorkspaceDNS, then one namespace's annotation, then the fleet.
 
 use dns_gate::{WorkspaceDNSSpec, WorkspaceId};
-use kube::api::ObjectMeta;
-use serde::{Deserialize, Serialize};
+pub(crate) use dns_record::Accepted;
 use serde_json::{Map, Value};
 
 use super::{
-    labels::{ACCEPTED_SETTINGS, NAMESPACE_SETTINGS},
+    labels::NAMESPACE_SETTINGS,
     permit::fields,
     problem::{Problem, Reason, Remedy},
     rows::Precedence,
 };
-
-/// The last good annotation. The ConfigMap records it, so that a new leader knows it too.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Accepted {
-    pub(crate) namespace: String,
-    /// It tells the namespace from a later one of the same name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) uid: Option<String>,
-    pub(crate) settings: WorkspaceDNSSpec,
-}
-
-impl Accepted {
-    pub(crate) fn recorded(configmap: &ObjectMeta) -> Option<Self> {
-        serde_json::from_str(configmap.annotations.as_ref()?.get(ACCEPTED_SETTINGS)?).ok()
-    }
-}
 
 /// A member namespace that has the annotation.
 pub(crate) struct Annotated<'a> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{object::Kind, pool::PoolNotes, preview::Census, problem::Problem, report::Reports, rollout::RolloutState};
+use super::{census::Census, object::Kind, pool::PoolNotes, problem::Problem, report::Reports, rollout::RolloutState};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Memory {

@@ -1,6 +1,8 @@
 //! Plain data: what the manager is told, what it sees in the cluster, and what can be wrong. No I/O.
 
 pub(crate) mod annotation;
+pub(crate) mod backend;
+pub(crate) mod census;
 pub(crate) mod certificates;
 pub(crate) mod flags;
 pub(crate) mod hook;
@@ -12,11 +14,11 @@ pub(crate) mod membership;
 pub(crate) mod memory;
 pub(crate) mod names;
 pub(crate) mod object;
+pub(crate) mod owner;
 pub(crate) mod permit;
 pub(crate) mod pod;
 pub(crate) mod pod_dns;
 pub(crate) mod pool;
-pub(crate) mod preview;
 pub(crate) mod problem;
 pub(crate) mod report;
 pub(crate) mod rollout;

@@ -7,7 +7,6 @@
 use std::{collections::BTreeMap, fmt};
 
 pub(crate) use daemon::nameserver::POOL_PORTS as PORTS;
-use dns_gate::WorkspaceId;
 use k8s_openapi::jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
@@ -22,15 +21,6 @@ impl Pool {
     /// From the name of its objects.
     pub(crate) fn named(name: &str) -> Option<Self> {
         Some(Self(name.strip_prefix("pool-")?.parse().ok()?)).filter(|pool| pool.to_string() == name)
-    }
-
-    /// What stands for it where a nameserver is known by its workspace's ID. No such ID has a slash.
-    pub(crate) fn id(self) -> WorkspaceId {
-        WorkspaceId::stored(&format!("/{self}"))
-    }
-
-    pub(crate) fn with_id(id: &WorkspaceId) -> Option<Self> {
-        Self::named(id.as_str().strip_prefix('/')?)
     }
 }
 

@@ -4,29 +4,16 @@ use std::collections::BTreeMap;
 
 use daemon::nameserver::Status;
 use dns_mapping::{Mapping, Settings};
+use dns_record::MappingData;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::{object::Live, server::parse_live};
-
-/// A mapping as a ConfigMap holds it: workspace names, each with its host name.
-pub(crate) type MappingData = BTreeMap<String, String>;
+use super::{
+    object::{Owned, record_of},
+    server::parse_live,
+};
 
 /// A watch that lags or reconnects catches up well within this.
 const GRACE: SignedDuration = SignedDuration::from_secs(10);
-
-/// A ConfigMap's entries, but with a preview's own namespaces where it has given their names to its base's.
-pub(crate) fn own_entries(configmap: &Live) -> MappingData {
-    let mut data: MappingData = configmap.field("/data").unwrap_or_default();
-    data.extend(own_namespaces(configmap));
-    data
-}
-
-/// Those namespaces alone.
-pub(crate) fn own_namespaces(configmap: &Live) -> MappingData {
-    let annotation = configmap.annotation(Mapping::OWN_NAMESPACES).unwrap_or_default();
-    let mapping = Mapping::default().with_own_namespaces(annotation);
-    mapping.own_namespaces().iter().map(|own| (own.workspace().to_string(), own.host().to_string())).collect()
-}
 
 /// One version of the ConfigMap.
 pub(crate) struct Published {
@@ -37,17 +24,15 @@ pub(crate) struct Published {
 }
 
 impl Published {
-    pub(crate) fn of(configmap: &Live) -> Self {
-        let data: MappingData = configmap.field("/data").unwrap_or_default();
-        let namespaces = data.iter().filter(|(name, _)| !name.contains('.'));
+    pub(crate) fn of(configmap: &Owned) -> Self {
+        let record = record_of(Some(configmap));
+        let mut namespaces = record.own_entries();
+        namespaces.retain(|name, _| !name.contains('.'));
         Self {
-            version: configmap.meta.resource_version.clone(),
-            namespaces: namespaces
-                .map(|(name, host)| (name.clone(), host.clone()))
-                .chain(own_namespaces(configmap))
-                .collect(),
-            settings: parse_live(configmap.annotation(Settings::ANNOTATION)),
-            digest: Mapping::parse(data).0.digest(),
+            version: configmap.live.meta.resource_version.clone(),
+            namespaces,
+            settings: record.parsed_settings().cloned(),
+            digest: Mapping::parse(&record.entries).0.digest(),
         }
     }
 

@@ -1,28 +1,26 @@
-//! All that bears on one workspace, copied out of the index so that planning needs no lock.
+//! All that bears on one workspace or one pool, copied out of the index so that planning needs no lock.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
     sync::Arc,
 };
 
 use dns_gate::{Mode, WorkspaceDNS, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId};
 use dns_mapping::{Entry, HostKey, Hosts};
+use dns_record::{MappingData, Record, keys};
 
 use super::{
+    backend::{Backend, Endpoints, Traffic},
     flags::Flags,
-    host::{Backends, HostNetwork},
-    kcp, labels,
+    host::{HostNetwork, ServicePods},
     layers::Choice,
-    membership::{Source, Workspace},
+    membership::Workspace,
     memory::Memory,
-    object::{Kind, Live, Owned},
+    object::{Kind, Live, NamedObjects, Owned, record_of},
     pod::PodRow,
-    pool::{Claim, Pool, Seat},
+    pool::{Claim, Seat},
     problem::Problem,
-    report::MappingData,
     rows::{NamespaceSettings, Precedence, ServiceRow},
-    server::{self, ServerArguments},
     settings::Settings,
     sync_target::SyncTarget,
 };
@@ -90,8 +88,8 @@ pub(crate) struct Seating {
     pub(crate) is_granted: bool,
     /// Whether its Service leads there.
     pub(crate) is_in_use: bool,
-    /// The pool's.
-    pub(crate) deployment: Option<Owned>,
+    /// Its pods count only once the seat is held.
+    pub(crate) pool: Backend,
 }
 
 impl Seating {
@@ -101,7 +99,7 @@ impl Seating {
     }
 }
 
-/// A pool is planned from one too, as a nameserver that has no members and no WorkspaceDNS.
+/// All that bears on one workspace.
 pub(crate) struct Snapshot {
     pub(crate) flags: Arc<Flags>,
     pub(crate) sync_target: SyncTarget,
@@ -123,40 +121,35 @@ pub(crate) struct Snapshot {
     pub(crate) previews: BTreeSet<String>,
     /// Namespaces that have left but still exist. Their pods may still use the nameserver.
     pub(crate) former: BTreeSet<String>,
-    /// Whatever has the workspace's objects' name, ours or not.
-    pub(crate) objects: BTreeMap<Kind, Owned>,
+    pub(crate) objects: NamedObjects,
+    /// The workspace's own pods. A pooled one has none.
+    pub(crate) own: Backend,
     pub(crate) seating: Option<Seating>,
-    /// Whether the Service has a ready endpoint. For a pool: whether every Service that leads to it has.
-    pub(crate) serving: bool,
-    /// The pods of those endpoints.
-    pub(crate) endpoints: BTreeSet<String>,
-    /// The pods that kube-proxy may still send a flow to, terminating or not.
-    pub(crate) routed: BTreeSet<String>,
-    /// Its own, and its pool's once it has a seat.
-    pub(crate) pods: Vec<PodRow>,
+    pub(crate) endpoints: Endpoints,
+    /// That of its own pods and of its pool's.
+    pub(crate) traffic: Traffic,
     pub(crate) admission: Admission,
     pub(crate) can_isolate: bool,
     /// The isolation policies that are the workspace's to keep or delete.
     pub(crate) isolation_policies: Vec<Arc<Live>>,
     /// The pods behind the Services that are shared with an isolated workspace.
-    pub(crate) shared_pods: BTreeMap<HostKey, Backends>,
-    /// The pods behind those upstreams and stub servers that are Services.
-    pub(crate) server_pods: BTreeMap<SocketAddr, Backends>,
+    pub(crate) shared_pods: BTreeMap<HostKey, ServicePods>,
     pub(crate) memory: Memory,
 }
 
 /// All that bears on one pool.
 pub(crate) struct PoolSnapshot {
-    pub(crate) nameserver: Snapshot,
+    pub(crate) flags: Arc<Flags>,
+    pub(crate) host: Arc<HostNetwork>,
+    pub(crate) objects: NamedObjects,
+    pub(crate) backend: Backend,
+    /// Those of every Service that leads to the pool.
+    pub(crate) endpoints: Endpoints,
+    pub(crate) traffic: Traffic,
     pub(crate) claims: Vec<Claim>,
 }
 
 impl Snapshot {
-    /// The pool that this is a snapshot of, if it is no workspace's.
-    pub(crate) fn as_pool(&self) -> Option<Pool> {
-        Pool::with_id(&self.workspace.id)
-    }
-
     pub(crate) fn seat(&self) -> Option<Seat> {
         self.seating.as_ref().map(|seating| seating.seat)
     }
@@ -175,61 +168,43 @@ impl Snapshot {
         if self.seat_in_use().is_some() { Mode::Pooled } else { Mode::Dedicated }
     }
 
-    /// The pods that serve in one mode. A pool's own pods are its dedicated ones.
-    pub(crate) fn pods_for(&self, mode: Mode) -> impl Iterator<Item = &PodRow> {
-        let own = self.as_pool();
-        self.pods.iter().filter(move |pod| (pod.pool == own) == (mode == Mode::Dedicated))
+    /// The back end that serves in one mode. `None` for a pool in which the workspace has no seat.
+    pub(crate) fn backend(&self, mode: Mode) -> Option<&Backend> {
+        match mode {
+            Mode::Dedicated => Some(&self.own),
+            Mode::Pooled => self.seating.as_ref().map(|seating| &seating.pool),
+        }
+    }
+
+    pub(crate) fn pods_for(&self, mode: Mode) -> &[PodRow] {
+        self.backend(mode).map_or(&[], |backend| &backend.pods)
+    }
+
+    /// Those of both back ends.
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &PodRow> {
+        self.own.pods.iter().chain(self.pods_for(Mode::Pooled))
     }
 
     /// Whether the workspace has pods of its own, or is about to.
     pub(crate) fn may_have_own_pods(&self) -> bool {
-        self.settings.mode == Mode::Dedicated
-            || self.object(Kind::Deployment).is_some()
-            || self.pods_for(Mode::Dedicated).next().is_some()
+        self.settings.mode == Mode::Dedicated || self.own.deployment.is_some() || !self.own.pods.is_empty()
     }
 
-    pub(crate) fn deployment_for(&self, mode: Mode) -> Option<&Owned> {
-        match mode {
-            Mode::Dedicated => self.object(Kind::Deployment),
-            Mode::Pooled => self.seating.as_ref()?.deployment.as_ref(),
-        }
-    }
-
-    /// One of the workspace's objects, unless a stranger's has its name. kcp's are ours to adopt.
-    pub(crate) fn object(&self, kind: Kind) -> Option<&Owned> {
-        self.objects.get(&kind).filter(|object| object.ours || self.adopts())
-    }
-
-    pub(crate) fn live(&self, kind: Kind) -> Option<&Live> {
-        self.object(kind).map(|object| &*object.live)
-    }
-
-    /// A stranger's object is never written, and neither is one that would use a stranger's ServiceAccount or Role.
-    pub(crate) fn may_write(&self, kind: Kind) -> bool {
-        let taken = |kind| self.objects.contains_key(&kind) && self.object(kind).is_none();
-        let uses_account = matches!(kind, Kind::RoleBinding | Kind::Deployment);
-        !(taken(kind) || (uses_account && (taken(Kind::ServiceAccount) || taken(Kind::Role))))
-    }
-
-    /// Whether the objects have kcp's name, and so are ours even without our mark.
-    pub(crate) fn adopts(&self) -> bool {
-        self.flags.rules.source == Source::Kcp && self.workspace.object_name.starts_with(kcp::PREFIX)
-    }
-
-    /// What the ConfigMap records under an annotation.
-    pub(crate) fn recorded(&self, key: &str) -> Option<&str> {
-        self.live(Kind::ConfigMap)?.annotation(key)
+    /// What the workspace's ConfigMap holds.
+    pub(crate) fn record(&self) -> &Record {
+        record_of(self.objects.get(Kind::ConfigMap))
     }
 
     /// The namespaces that are recorded as served but are no members now, whether or not they still exist.
-    pub(crate) fn departed(&self) -> BTreeSet<&str> {
-        let members: BTreeSet<_> = self.members.iter().map(Member::host).collect();
-        let annotations = [Kind::ConfigMap, Kind::Service].map(|kind| self.live(kind)?.annotation(labels::SERVED));
-        let recorded = annotations.into_iter().flatten().flat_map(|names| names.split(','));
-        recorded
-            .chain(self.status.namespaces.keys().map(String::as_str))
-            .filter(|name| !members.contains(name))
-            .collect()
+    pub(crate) fn departed(&self) -> BTreeSet<String> {
+        let on_service = self.objects.live(Kind::Service).and_then(|live| live.annotation(keys::SERVED_NAMESPACES));
+        let mut departed = dns_record::split(on_service.unwrap_or_default());
+        departed.extend(self.record().served_namespaces.iter().flatten().cloned());
+        departed.extend(self.status.namespaces.keys().cloned());
+        for member in &self.members {
+            departed.remove(member.host());
+        }
+        departed
     }
 
     /// Whether the workspace's namespaces should have isolation policies.
@@ -239,41 +214,18 @@ impl Snapshot {
 
     /// What an isolated workspace may reach because it is shared.
     pub(crate) fn reachable_shares(&self) -> BTreeSet<HostKey> {
-        let shares = self.settings.shares.iter().filter(|_| self.is_isolated());
-        shares.map(|share| share.host().clone()).collect()
-    }
-
-    /// The settings in the ConfigMap.
-    pub(crate) fn published_settings(&self) -> Option<dns_mapping::Settings> {
-        server::parse_live(self.recorded(dns_mapping::Settings::ANNOTATION))
+        if !self.is_isolated() {
+            return BTreeSet::new();
+        }
+        self.settings.shares.iter().map(|share| share.host().clone()).collect()
     }
 
     /// The settings that the present pods may serve: the ConfigMap's, and what each last said.
-    pub(crate) fn present_settings(&self) -> Vec<dns_mapping::Settings> {
-        if self.pods.is_empty() {
+    pub(crate) fn present_settings(&self) -> Vec<&dns_mapping::Settings> {
+        if self.pods().next().is_none() {
             return Vec::new();
         }
-        let reported = self.pods.iter().filter_map(|pod| self.memory.reports.get(&pod.name)?.settings.clone());
-        reported.chain(self.published_settings()).collect()
-    }
-
-    /// The stub servers of the present and the next settings. The policies must allow for all of them.
-    pub(crate) fn stub_servers(&self) -> BTreeSet<SocketAddr> {
-        let present = self.present_settings();
-        let all = present.iter().chain([&self.settings.server]);
-        all.flat_map(|settings| settings.stub_servers().map(|(_, server)| server)).collect()
-    }
-
-    /// The arguments of the present pods and of the next. The policies must allow for all of them.
-    pub(crate) fn server_arguments(&self) -> Vec<ServerArguments> {
-        let fleet = &self.flags.nameserver;
-        let next = ServerArguments { port: fleet.port, upstreams: fleet.upstreams.clone(), ..Default::default() };
-        self.pods.iter().map(|pod| pod.arguments.clone()).chain([next]).collect()
-    }
-
-    /// Every upstream and stub server that is named by its address.
-    pub(crate) fn servers(&self) -> BTreeSet<SocketAddr> {
-        let upstreams = self.server_arguments().into_iter().flat_map(|arguments| arguments.upstreams);
-        upstreams.chain(self.stub_servers()).collect()
+        let reported = self.pods().filter_map(|pod| self.memory.reports.get(&pod.name)?.settings.as_ref());
+        reported.chain(self.record().parsed_settings()).collect()
     }
 }

@@ -2,30 +2,25 @@
 
 use std::net::IpAddr;
 
-use crate::model::{labels, object::Kind, rows::parse_all, snapshot::Snapshot};
+use crate::model::{object::Kind, rows::parse_all, snapshot::Snapshot};
 
 /// The addresses that the Service has now.
 pub(super) fn live(snapshot: &Snapshot) -> Vec<IpAddr> {
-    snapshot.live(Kind::Service).and_then(|service| service.field("/spec/clusterIPs")).unwrap_or_default()
+    snapshot.objects.live(Kind::Service).and_then(|service| service.field("/spec/clusterIPs")).unwrap_or_default()
 }
 
 /// The addresses that running pods have. Empty if the Service may take any.
 ///
 /// The Service, the ConfigMap and the status each hold them, so that no one edit or deletion can change them.
 pub(super) fn pinned(snapshot: &Snapshot) -> Vec<IpAddr> {
-    let annotation = snapshot.recorded(labels::ADDRESSES);
-    let recorded: Vec<IpAddr> = parse_all(annotation.unwrap_or_default().split(','));
-    let (live, published) = (live(snapshot), parse_all(&snapshot.status.nameservers));
+    let live = live(snapshot);
+    let recorded = snapshot.record().addresses.clone();
+    let published: Vec<IpAddr> = parse_all(&snapshot.status.nameservers);
     // If the two records agree with each other and not with the Service, it is the Service that was replaced.
+    let first_recorded = recorded.iter().flatten().next();
     let service_was_replaced =
-        !recorded.is_empty() && recorded.first() == published.first() && recorded.first() != live.first();
-    if !live.is_empty() && !service_was_replaced {
-        live
-    } else if !recorded.is_empty() || annotation == Some("") {
-        recorded
-    } else {
-        published
-    }
+        first_recorded.is_some() && first_recorded == published.first() && first_recorded != live.first();
+    if !live.is_empty() && !service_was_replaced { live } else { recorded.unwrap_or(published) }
 }
 
 #[cfg(test)]
@@ -54,7 +49,11 @@ mod tests {
             cluster.resource("a", json!({"spec": {}, "status": {"nameservers": Vec::from_iter(status)}}));
             live.inspect(|live| cluster.object(Kind::Service, "a", json!({"spec": {"clusterIPs": [live]}})));
             recorded.inspect(|text| {
-                cluster.object(Kind::ConfigMap, "a", json!({"metadata": {"annotations": {labels::ADDRESSES: text}}}))
+                cluster.object(
+                    Kind::ConfigMap,
+                    "a",
+                    json!({"metadata": {"annotations": {dns_record::keys::ADDRESSES: text}}}),
+                )
             });
             assert_eq!(pinned(&cluster.snapshot("a")), parse_all::<IpAddr>(expected), "{case}");
         }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use dns_gate::WorkspaceId;
 use kube::core::Selector;
 
 use crate::model::{
-    object::{Desired, Kind, Live, Write},
-    snapshot::Snapshot,
+    memory::Attempts,
+    object::{Desired, Kind, Live, NamedObjects, Write},
+    problem::{Problem, Reason, Remedy},
 };
 
 #[derive(Debug)]
@@ -31,6 +33,7 @@ pub(crate) struct WorkspacePods {
 /// Whether anything still needs a workspace that seems to have no namespaces.
 #[derive(Debug)]
 pub(crate) struct UseCheck {
+    pub(crate) workspace: WorkspaceId,
     /// Selects the namespaces that might be members after all.
     pub(crate) candidates: Selector,
     /// The namespaces in which pods may still name one of `addresses`.
@@ -40,40 +43,53 @@ pub(crate) struct UseCheck {
 
 /// Collects the changes that are needed, and that this reconcile has not yet tried.
 pub(super) struct Changes<'a> {
-    snapshot: &'a Snapshot,
+    objects: &'a NamedObjects,
+    attempts: &'a Attempts,
     pub(super) list: Vec<Change>,
     /// Whether an object is not as it should be, tried or not.
     pub(super) needs_write: bool,
 }
 
 impl<'a> Changes<'a> {
-    pub(super) fn new(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, list: Vec::new(), needs_write: false }
+    pub(super) fn new(objects: &'a NamedObjects, attempts: &'a Attempts) -> Self {
+        Self { objects, attempts, list: Vec::new(), needs_write: false }
     }
 
     /// For one of the nameserver's objects.
     pub(super) fn keep(&mut self, desired: &Desired) {
-        if self.snapshot.may_write(desired.kind) {
-            self.write(desired, self.snapshot.object(desired.kind).map(|object| &object.live));
+        if self.objects.may_write(desired.kind) {
+            self.write(desired, self.objects.get(desired.kind).map(|object| &object.live));
         }
     }
 
     /// Deletes one of the nameserver's objects, if it has it.
     pub(super) fn remove(&mut self, kind: Kind) {
-        self.snapshot.object(kind).inspect(|object| self.delete(kind, &object.live));
+        self.objects.get(kind).inspect(|object| self.delete(kind, &object.live));
     }
 
     pub(super) fn write(&mut self, desired: &Desired, live: Option<&Arc<Live>>) {
         let Some(write) = desired.write(live) else { return };
         self.needs_write = true;
-        if !self.snapshot.memory.attempts.has_tried(desired.kind, desired.namespace()) {
+        if !self.attempts.has_tried(desired.kind, desired.namespace()) {
             self.list.push(Change::Write(desired.kind, write.into()));
         }
     }
 
     pub(super) fn delete(&mut self, kind: Kind, live: &Arc<Live>) {
-        if !self.snapshot.memory.attempts.has_tried(kind, live.namespace()) {
+        if !self.attempts.has_tried(kind, live.namespace()) {
             self.list.push(Change::Delete(kind, live.clone()));
         }
     }
+}
+
+/// The writes that the API server has refused, and those that strangers' objects rule out.
+pub(super) fn refusals(objects: &NamedObjects, attempts: &Attempts) -> Vec<Problem> {
+    let strangers = objects.strangers().filter_map(|kind| Some((kind, &objects.by_kind.get(&kind)?.live)));
+    let taken = strangers.map(|(kind, live)| name_taken(kind, live.namespace(), live.name()));
+    taken.chain(attempts.refusals().cloned()).collect()
+}
+
+pub(super) fn name_taken(kind: Kind, namespace: &str, name: &str) -> Problem {
+    let fault = format!("{} {namespace}/{name} exists but is not dns-manager's", kind.name());
+    Problem::new(Reason::NameTaken, fault, Remedy::DeleteOrRename)
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use dns_gate::WorkspaceId;
 use k8s_openapi::jiff::Timestamp;
+use kube::core::Selector;
 
 use super::{
     address,
@@ -25,7 +26,7 @@ pub(super) fn plan(
 ) -> Option<Duration> {
     let attempts = &snapshot.memory.attempts;
     // With both of these gone, the address is too, and what remains has nothing to wait for.
-    let has_address = snapshot.object(Kind::Service).or(snapshot.object(Kind::ConfigMap)).is_some();
+    let has_address = snapshot.objects.get(Kind::Service).or(snapshot.objects.get(Kind::ConfigMap)).is_some();
     if has_address {
         match (remaining(snapshot.flags.deletion_grace, since, now), attempts.in_use) {
             (Some(grace), _) => return Some(grace),
@@ -55,7 +56,8 @@ fn use_check(snapshot: &Snapshot) -> UseCheck {
     let knows_name = WorkspaceId::of(&workspace.name) == workspace.id;
     let members = snapshot.flags.rules.members_of(&workspace.name, &snapshot.sync_target.namespace);
     UseCheck {
-        candidates: members.filter(|_| knows_name).unwrap_or_default(),
+        workspace: workspace.id.clone(),
+        candidates: if knows_name { members.unwrap_or_default() } else { Selector::default() },
         former: snapshot.former.iter().cloned().collect(),
         addresses: address::pinned(snapshot).iter().map(ToString::to_string).collect(),
     }

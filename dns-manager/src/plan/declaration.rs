@@ -20,7 +20,7 @@ const WAIT_FOR_HELM: Duration = Duration::from_secs(5);
 /// How much longer to leave the name free, for a workspace that has lacked a WorkspaceDNS `since`.
 pub(super) fn wait(snapshot: &Snapshot, since: Timestamp, now: Timestamp) -> Option<Duration> {
     let wait = if helm_release(snapshot).is_some() { WAIT_FOR_HELM } else { WAIT };
-    remaining(wait, since, now).filter(|_| snapshot.objects.is_empty())
+    if snapshot.objects.by_kind.is_empty() { remaining(wait, since, now) } else { None }
 }
 
 pub(super) fn resource(snapshot: &Snapshot) -> Desired {

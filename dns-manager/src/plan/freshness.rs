@@ -18,12 +18,12 @@ pub(crate) fn can_be_asked(pod: &PodRow) -> bool {
 }
 
 fn reports(snapshot: &Snapshot) -> impl Iterator<Item = (&PodRow, Option<&Report>)> {
-    snapshot.pods.iter().filter(|pod| can_be_asked(pod)).map(|pod| (pod, snapshot.memory.reports.get(&pod.name)))
+    snapshot.pods().filter(|pod| can_be_asked(pod)).map(|pod| (pod, snapshot.memory.reports.get(&pod.name)))
 }
 
 /// Whether a pod has not been asked since the ConfigMap changed.
 pub(super) fn needs_asking(snapshot: &Snapshot) -> bool {
-    snapshot.live(Kind::ConfigMap).is_some_and(|configmap| {
+    snapshot.objects.live(Kind::ConfigMap).is_some_and(|configmap| {
         reports(snapshot)
             .any(|(_, report)| report.is_none_or(|report| report.asked_at_version != configmap.meta.resource_version))
     })
@@ -44,12 +44,12 @@ pub(super) fn confirms(snapshot: &Snapshot, entry: &Entry) -> bool {
 
 /// Whether a pod for this mode is ready, and each that is serves the published mapping, on the right port.
 pub(super) fn all_hold_the_mapping(snapshot: &Snapshot, mode: Mode) -> bool {
-    let port = snapshot.seat().filter(|_| mode == Mode::Pooled).map(|seat| seat.port);
+    let port = if mode == Mode::Pooled { snapshot.seat().map(|seat| seat.port) } else { None };
     let holds = |pod: &PodRow| {
         let report = snapshot.memory.reports.get(&pod.name);
         report.is_some_and(|report| (report.fault.is_none() && report.port == port) || is_trusted(pod, report))
     };
-    let ready = || snapshot.pods_for(mode).filter(|pod| can_be_asked(pod));
+    let ready = || snapshot.pods_for(mode).iter().filter(|pod| can_be_asked(pod));
     ready().next().is_some() && ready().all(holds)
 }
 
@@ -129,9 +129,9 @@ mod tests {
         let mut cluster = Cluster::new("");
         cluster.object(Kind::ConfigMap, "a", json!({"metadata": {"resourceVersion": "2"}, "data": {"shop": "h1"}}));
         let mut snapshot = cluster.snapshot("a");
-        snapshot.pods = vec![PodRow { name: "p".into(), ready: true, ..PodRow::default() }];
+        snapshot.own.pods = vec![PodRow { name: "p".into(), ready: true, ..PodRow::default() }];
         let (published, shop) =
-            ([Published::of(snapshot.live(Kind::ConfigMap).unwrap())], Entry::new("shop", "h1").unwrap());
+            ([Published::of(snapshot.objects.get(Kind::ConfigMap).unwrap())], Entry::new("shop", "h1").unwrap());
         assert!(needs_asking(&snapshot) && !confirms(&snapshot, &shop));
 
         let at = |second| Timestamp::from_second(second).unwrap();

@@ -32,7 +32,7 @@ use crate::model::{
 /// Plans the policies. Returns the member namespaces in which somebody else's policy has the name.
 pub(super) fn plan<'a>(snapshot: &'a Snapshot, seat: Option<Seat>, changes: &mut Changes<'_>) -> Vec<&'a str> {
     let is_readable = snapshot.unreadable.is_none();
-    let policy = policy(snapshot, seat).filter(|_| is_readable);
+    let policy = if is_readable { policy(snapshot, seat) } else { None };
     let is_ours = |policy: &Owned| {
         let manager = policy.live.label(labels::MANAGER);
         policy.ours && manager.is_none_or(|manager| manager == snapshot.sync_target.namespace)
@@ -58,7 +58,8 @@ pub(super) fn plan<'a>(snapshot: &'a Snapshot, seat: Option<Seat>, changes: &mut
 
     // While the settings cannot be read, members keep the policies that they have.
     let members_keep_theirs = policy.is_some() || !is_readable;
-    let kept: BTreeSet<_> = snapshot.members.iter().map(Member::host).filter(|_| members_keep_theirs).collect();
+    let kept: BTreeSet<_> =
+        if members_keep_theirs { snapshot.members.iter().map(Member::host).collect() } else { BTreeSet::new() };
     for existing in snapshot.isolation_policies.iter().filter(|existing| !kept.contains(existing.namespace())) {
         changes.delete(Kind::NetworkPolicy, existing);
     }
@@ -67,14 +68,14 @@ pub(super) fn plan<'a>(snapshot: &'a Snapshot, seat: Option<Seat>, changes: &mut
 
 /// Whether no policy needs a write, be it one that the API server has refused.
 pub(super) fn is_settled(snapshot: &Snapshot, seat: Option<Seat>) -> bool {
-    let mut changes = Changes::new(snapshot);
+    let mut changes = Changes::new(&snapshot.objects, &snapshot.memory.attempts);
     plan(snapshot, seat, &mut changes);
     !changes.needs_write
 }
 
 /// Whether the workspace's policy is in place in a member namespace.
 pub(super) fn confines(snapshot: &Snapshot, member: &Member) -> bool {
-    member.isolation_policy.as_ref().is_some_and(|policy| policy.workspace() == Some(snapshot.workspace.id.as_str()))
+    member.isolation_policy.as_ref().is_some_and(|policy| policy.workspace().as_ref() == Some(&snapshot.workspace.id))
 }
 
 /// The policy, which is the same in every namespace. `None` if there is to be none.
@@ -88,7 +89,7 @@ fn policy(snapshot: &Snapshot, seat: Option<Seat>) -> Option<NetworkPolicy> {
         to: Some(vec![rules::pods(&snapshot.sync_target.namespace, pod_template::selector(name))]),
         ports: Some(rules::ports(DNS, ports)),
     };
-    let own_ports = snapshot.server_arguments().iter().map(|server| server.port).collect();
+    let own_ports = snapshot.traffic.ports.clone();
     let nameserver_addresses = address::live(snapshot).into_iter().map(|address| SocketAddr::new(address, 53));
 
     let mut egress =
@@ -96,7 +97,7 @@ fn policy(snapshot: &Snapshot, seat: Option<Seat>) -> Option<NetworkPolicy> {
     egress.extend(snapshot.may_have_own_pods().then(|| to_nameserver(&snapshot.workspace.object_name, own_ports)));
     egress.extend(seat.map(|seat| to_nameserver(&seat.pool.to_string(), [seat.port].into())));
     egress.extend(rules::to_addresses(DNS, nameserver_addresses));
-    egress.extend(snapshot.shared_pods.values().map(rules::to_backends));
+    egress.extend(snapshot.shared_pods.values().map(rules::to_service_pods));
     if shares.iter().any(|host| host.as_str() == "kubernetes.default") {
         egress.extend(rules::to_addresses(&["TCP"], snapshot.host.api_addresses.iter().copied()));
         if snapshot.flags.network.api_server_by_port && !snapshot.host.api_ports.is_empty() {

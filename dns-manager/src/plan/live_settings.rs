@@ -20,13 +20,18 @@ pub(super) struct Publication {
 
 /// A new stub server is published only after the policy has let queries out to it, and shut strangers out, for a while.
 pub(super) fn publication(snapshot: &Snapshot, wanted: Settings, now: Timestamp) -> Publication {
-    let is_guarded = !snapshot.pods.is_empty() && snapshot.may_write(Kind::NetworkPolicy);
-    let published = snapshot.published_settings().filter(|published| is_guarded && adds_a_server(&wanted, published));
+    let is_guarded = snapshot.pods().next().is_some() && snapshot.objects.may_write(Kind::NetworkPolicy);
+    let published = snapshot
+        .record()
+        .parsed_settings()
+        .cloned()
+        .filter(|published| is_guarded && adds_a_server(&wanted, published));
     let Some(mut published) = published else { return Publication { settings: wanted, held_back: None } };
 
-    (published.unmapped, published.hosts) = (wanted.unmapped, wanted.hosts.clone());
+    published.unmapped = wanted.unmapped;
+    published.hosts.clone_from(&wanted.hosts);
     let json = wanted.to_json();
-    let note = snapshot.live(Kind::NetworkPolicy).and_then(|policy| policy.annotation(labels::NEXT_SETTINGS));
+    let note = snapshot.objects.live(Kind::NetworkPolicy).and_then(|policy| policy.annotation(labels::NEXT_SETTINGS));
     let since = note.and_then(|note| note.strip_suffix(&json)?.trim_end().parse().ok()).unwrap_or(now);
     match remaining(POLICY_LAG, since, now) {
         Some(wait) => Publication { settings: published, held_back: Some((format!("{since} {json}"), wait)) },
@@ -41,18 +46,21 @@ fn adds_a_server(new: &Settings, old: &Settings) -> bool {
 /// The published settings, once no ready pod is known to serve others.
 pub(super) fn undisputed(snapshot: &Snapshot) -> Option<Settings> {
     snapshot
-        .published_settings()
+        .record()
+        .parsed_settings()
+        .cloned()
         .filter(|published| freshness::reported_settings(snapshot).all(|held| held == published))
 }
 
 /// The published settings, once some pod is ready and every ready pod has said that it serves them.
 pub(super) fn confirmed(snapshot: &Snapshot) -> Option<Settings> {
-    let ready = snapshot.pods.iter().filter(|pod| pod.ready).count();
-    undisputed(snapshot).filter(|_| ready > 0 && freshness::reported_settings(snapshot).count() == ready)
+    let ready = snapshot.pods().filter(|pod| pod.ready).count();
+    let have_all_said = ready > 0 && freshness::reported_settings(snapshot).count() == ready;
+    if have_all_said { undisputed(snapshot) } else { None }
 }
 
 pub(super) fn is_changing(snapshot: &Snapshot, wanted: &Settings) -> bool {
     snapshot.unreadable.is_none()
-        && snapshot.published_settings().is_some()
+        && snapshot.record().parsed_settings().cloned().is_some()
         && undisputed(snapshot).as_ref() != Some(wanted)
 }

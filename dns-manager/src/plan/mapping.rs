@@ -3,34 +3,16 @@
 use std::collections::btree_map;
 
 use dns_mapping::{Entry, WorkspaceKey};
+use dns_record::MappingData;
 
 use crate::model::{
     names::CLUSTER_DNS,
-    object::Kind,
-    preview::{DarkNames, Standing},
     problem::{Problem, Reason, Remedy},
-    report::{MappingData, own_entries},
     snapshot::{Member, Snapshot},
 };
 
 /// A ConfigMap's limit.
 const LARGEST: usize = 1 << 20;
-
-/// What a ConfigMap says of a workspace's names.
-#[derive(Default)]
-pub(super) struct Contents {
-    pub(super) data: MappingData,
-    /// A preview's namespaces whose names `data` gives to its base's.
-    pub(super) own_namespaces: MappingData,
-    pub(super) base: Option<String>,
-    pub(super) dark: DarkNames,
-    pub(super) standing: Standing,
-}
-
-/// The mapping in the ConfigMap now, with each member namespace under its name.
-pub(super) fn published(snapshot: &Snapshot) -> MappingData {
-    snapshot.live(Kind::ConfigMap).map(own_entries).unwrap_or_default()
-}
 
 pub(super) fn fits(data: &MappingData) -> bool {
     data.iter().map(|(name, host)| name.len() + host.len()).sum::<usize>() <= LARGEST
@@ -42,7 +24,7 @@ pub(super) fn holds(data: &MappingData, entry: &Entry) -> bool {
 
 /// The mapping without a base, and why it lacks whatever was asked for.
 pub(super) fn desired(snapshot: &Snapshot) -> (MappingData, Vec<Problem>) {
-    let published = published(snapshot);
+    let published = snapshot.record().own_entries();
     let mut problems = Vec::new();
     let mut data = own_names(&snapshot.members, &published, &mut problems);
 
@@ -85,7 +67,7 @@ fn is_own(snapshot: &Snapshot, own_names: &MappingData, name: &WorkspaceKey) -> 
 
 /// The published mapping without the namespaces that have left, for when the settings cannot be read.
 pub(super) fn without_departed(snapshot: &Snapshot) -> MappingData {
-    let mut data: MappingData = snapshot.live(Kind::ConfigMap).and_then(|live| live.field("/data")).unwrap_or_default();
+    let mut data = snapshot.record().entries.clone();
     let departed = snapshot.departed();
     data.retain(|_, host| !departed.contains(host.rsplit('.').next().unwrap_or_default()));
     data
@@ -138,7 +120,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixture::Cluster;
+    use crate::{fixture::Cluster, model::object::Kind};
 
     fn mapping(cluster: &mut Cluster) -> (String, String) {
         let (mut data, problems) = desired(&cluster.snapshot("a"));

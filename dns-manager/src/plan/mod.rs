@@ -4,14 +4,15 @@ mod address;
 mod admission;
 mod change;
 mod cleanup;
+mod configmap;
 mod declaration;
 mod events;
 mod freshness;
+mod handover;
 mod isolation;
 mod live_settings;
 mod mapping;
-mod mode;
-mod nameserver;
+mod moving;
 mod nameserver_policy;
 mod objects;
 pub(crate) mod pod_template;
@@ -19,10 +20,12 @@ pub(crate) mod pool;
 pub(crate) mod preview;
 pub(crate) mod rollout;
 mod rules;
+mod service;
 mod status;
 #[cfg(test)]
 mod tests;
 mod time;
+mod workload;
 mod zone;
 
 use std::time::Duration;
@@ -76,14 +79,16 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
         .chain(objects.names.wait)
         .chain(objects.former_zones.recheck)
         .min();
-    let step_wait = objects.settings_wait.or(objects.move_wait).filter(|_| objects.refusals.is_empty());
+    let move_wait = objects.phase.and_then(moving::Phase::wait);
+    let step_wait = if objects.refusals.is_empty() { objects.settings_wait.or(move_wait) } else { None };
     let next = match objects.declaration_wait.or(proxy_delay).or(step_wait) {
         Some(delay) => Next::After(delay, Priority::Urgent),
         None if lacks_resource || !objects.refusals.is_empty() => Next::Retry,
         None => recheck.map_or(Next::Idle, |delay| Next::After(delay, Priority::Bulk)),
     };
     // A turn that could not be recorded must not hold up the others.
-    let is_turn_unused = objects.changes.is_empty() && objects.place == Place::Turn && !rollout::has_turn(snapshot);
+    let is_turn_unused =
+        objects.changes.is_empty() && objects.place == Place::Turn && !rollout::has_turn(&snapshot.objects);
     Plan {
         changes: objects.changes,
         place: if is_turn_unused { Place::None } else { objects.place },

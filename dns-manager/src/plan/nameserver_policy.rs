@@ -7,51 +7,51 @@ use k8s_openapi::api::networking::v1::{NetworkPolicyEgressRule as Egress, Networ
 use kube::core::Expression;
 
 use super::{
-    freshness, nameserver, pod_template,
+    freshness, pod_template,
     rules::{self, DNS},
 };
 use crate::model::{
-    flags::HTTP_PORT,
+    backend::Traffic,
+    flags::{HTTP_PORT, Network},
     host::HostNetwork,
     names,
     object::{Desired, Kind},
     pool::Seat,
     selector,
-    snapshot::Snapshot,
+    snapshot::{PoolSnapshot, Snapshot},
 };
 
 /// With a seat it selects the pool's pods too, and adds this workspace's port and stub servers to what they may do.
 pub(super) fn policy(snapshot: &Snapshot, seat: Option<Seat>) -> Desired {
-    let name = &snapshot.workspace.object_name;
-    let own_ports = snapshot.server_arguments().into_iter().map(|server| server.port);
+    let Snapshot { own, traffic, host, flags, .. } = snapshot;
+    let for_own_pods = |pods, seat_port: Option<u16>| {
+        let dns = dns_ingress(snapshot, traffic.ports.iter().copied().chain(seat_port));
+        let ingress = dns.into_iter().chain([http_ingress(&own.namespace, &flags.network)]);
+        rules::policy(pods, ingress.collect(), egress(traffic, host, &flags.network))
+    };
     let policy = match seat {
-        None => rules::policy(pod_template::selector(name), ingress(snapshot, own_ports), egress(snapshot)),
+        None => for_own_pods(pod_template::selector(&own.name), None),
         Some(seat) if snapshot.may_have_own_pods() => {
-            let both =
-                selector::to_api(Expression::In("app".into(), [name.clone(), seat.pool.to_string()].into()).into());
-            rules::policy(both, ingress(snapshot, own_ports.chain([seat.port])), egress(snapshot))
+            let both = Expression::In("app".into(), [own.name.clone(), seat.pool.to_string()].into());
+            for_own_pods(selector::to_api(both.into()), Some(seat.port))
         }
         Some(seat) => {
-            let stubs = snapshot.stub_servers();
-            let pods = snapshot.server_pods.iter().filter(|(server, _)| stubs.contains(server));
-            let egress =
-                pods.map(|(_, pods)| rules::to_backends(pods)).chain(to_servers(&snapshot.host, stubs.clone()));
             let pool = pod_template::selector(&seat.pool.to_string());
-            rules::policy(pool, Vec::from_iter(dns_ingress(snapshot, [seat.port])), egress.collect())
+            rules::policy(pool, Vec::from_iter(dns_ingress(snapshot, [seat.port])), to_stub_servers(traffic, host))
         }
     };
-    nameserver::object(snapshot, &policy)
+    own.desired(&policy)
 }
 
 /// A pool's own policy opens no workspace's port, so a port is closed until that workspace's policy says to whom.
-pub(super) fn of_pool(snapshot: &Snapshot) -> Desired {
-    let pods = pod_template::selector(&snapshot.workspace.object_name);
-    let egress = egress(snapshot);
-    nameserver::object(snapshot, &rules::policy(pods, vec![http_ingress(snapshot)], egress))
-}
-
-fn ingress(snapshot: &Snapshot, ports: impl IntoIterator<Item = u16>) -> Vec<Ingress> {
-    dns_ingress(snapshot, ports).into_iter().chain([http_ingress(snapshot)]).collect()
+pub(super) fn of_pool(pool: &PoolSnapshot) -> Desired {
+    let PoolSnapshot { backend, traffic, host, flags, .. } = pool;
+    let ingress = vec![http_ingress(&backend.namespace, &flags.network)];
+    backend.desired(&rules::policy(
+        pod_template::selector(&backend.name),
+        ingress,
+        egress(traffic, host, &flags.network),
+    ))
 }
 
 fn dns_ingress(snapshot: &Snapshot, ports: impl IntoIterator<Item = u16>) -> Option<Ingress> {
@@ -65,11 +65,10 @@ fn dns_ingress(snapshot: &Snapshot, ports: impl IntoIterator<Item = u16>) -> Opt
     }
 }
 
-fn http_ingress(snapshot: &Snapshot) -> Ingress {
+fn http_ingress(sync_target: &str, network: &Network) -> Ingress {
     // The manager asks each pod which mapping it holds.
-    let manager =
-        rules::pods(&snapshot.sync_target.namespace, selector::matching("app.kubernetes.io/name", names::MANAGER));
-    let readers = snapshot.flags.network.metrics_peers.iter().cloned().chain([manager]);
+    let manager = rules::pods(sync_target, selector::matching("app.kubernetes.io/name", names::MANAGER));
+    let readers = network.metrics_peers.iter().cloned().chain([manager]);
     Ingress { from: Some(readers.collect()), ports: Some(rules::ports(&["TCP"], [HTTP_PORT])) }
 }
 
@@ -78,27 +77,31 @@ fn is_open_to_anyone(snapshot: &Snapshot) -> bool {
     let wanted = Vec::from_iter(snapshot.settings.server.stub_servers());
     let present = snapshot.present_settings();
     let mut served = present.iter().flat_map(|settings| settings.stub_servers());
-    let is_open = || snapshot.live(Kind::NetworkPolicy).is_some_and(|policy| policy.admits_anyone());
-    let is_new = snapshot.live(Kind::NetworkPolicy).is_none();
+    let is_open = || snapshot.objects.live(Kind::NetworkPolicy).is_some_and(|policy| policy.admits_anyone());
+    let is_new = snapshot.objects.live(Kind::NetworkPolicy).is_none();
     let may_open = served.all(|stub| wanted.contains(&stub)) && (is_new || freshness::knows_all_settings(snapshot));
     snapshot.settings.clients == Clients::Anyone && (may_open || is_open())
 }
 
-fn egress(snapshot: &Snapshot) -> Vec<Egress> {
-    let host = &snapshot.host;
-    let mut addresses = snapshot.servers();
-    let mut egress: Vec<_> = snapshot.server_pods.values().map(rules::to_backends).collect();
-    let uses_resolv_conf = snapshot.server_arguments().iter().any(|arguments| arguments.upstreams.is_empty());
-    if uses_resolv_conf {
+fn to_stub_servers(traffic: &Traffic, host: &HostNetwork) -> Vec<Egress> {
+    let services = traffic.server_pods.iter().filter(|(server, _)| traffic.stub_servers.contains(server));
+    let to_pods = services.map(|(_, pods)| rules::to_service_pods(pods));
+    to_pods.chain(to_servers(host, traffic.stub_servers.clone())).collect()
+}
+
+fn egress(traffic: &Traffic, host: &HostNetwork, network: &Network) -> Vec<Egress> {
+    let mut addresses = traffic.servers();
+    let mut egress: Vec<_> = traffic.server_pods.values().map(rules::to_service_pods).collect();
+    if traffic.uses_resolv_conf {
         addresses.extend(&host.dns_addresses);
-        egress.extend(host.dns_pods.iter().map(rules::to_backends));
+        egress.extend(host.dns_pods.iter().map(rules::to_service_pods));
         if host.dns_pods.is_empty() && host.dns_addresses.is_empty() {
             // We found no host DNS. A policy that guessed would take the workspace's DNS down.
             egress.push(Egress { to: None, ports: Some(rules::ports(DNS, [53])) });
         }
     }
     egress.extend(to_servers(host, addresses));
-    egress.extend(to_api_server(snapshot));
+    egress.extend(to_api_server(host, network));
     egress
 }
 
@@ -113,9 +116,9 @@ fn to_servers(host: &HostNetwork, servers: BTreeSet<SocketAddr>) -> Vec<Egress> 
     egress
 }
 
-fn to_api_server(snapshot: &Snapshot) -> Vec<Egress> {
-    let addresses = snapshot.host.api_addresses.iter().copied();
-    if snapshot.flags.network.api_server_by_port || snapshot.host.has_cilium {
+fn to_api_server(host: &HostNetwork, network: &Network) -> Vec<Egress> {
+    let addresses = host.api_addresses.iter().copied();
+    if network.api_server_by_port || host.has_cilium {
         let ports: BTreeSet<_> = addresses.map(|address| address.port()).chain([443]).collect();
         return vec![Egress { to: None, ports: Some(rules::ports(&["TCP"], ports)) }];
     }
@@ -169,7 +172,7 @@ mod tests {
             cluster.object(Kind::NetworkPolicy, "a", json!({"spec": {"ingress": [rule]}}));
             let mut snapshot = cluster.snapshot("a");
             assert!(is_open(&snapshot));
-            snapshot.pods = vec![PodRow { name: "p".into(), ..PodRow::default() }];
+            snapshot.own.pods = vec![PodRow { name: "p".into(), ..PodRow::default() }];
             let settings = parse_live(Some(r#"{"stubZones": {"corp": ["::1"]}}"#));
             snapshot.memory.reports = Reports::from([("p".into(), Report { settings, ..Report::default() })]).into();
             assert_eq!(is_open(&snapshot), open, "{rule}");
@@ -198,7 +201,8 @@ mod tests {
             if let Some(daemon_set) = daemon_set {
                 cluster.0.apply(Event::NodeAgent(Change::Put(serde_json::from_value(daemon_set).unwrap())));
             }
-            let rules = egress(&cluster.snapshot("a")).into_iter().filter(|rule| rule.to.is_none());
+            let Snapshot { traffic, host, flags, .. } = cluster.snapshot("a");
+            let rules = egress(&traffic, &host, &flags.network).into_iter().filter(|rule| rule.to.is_none());
             let ports = rules.flat_map(|rule| rule.ports.unwrap()).map(|port| json!(port.port).to_string());
             assert_eq!(Vec::from_iter(ports).join(" "), by_port, "{case}");
         }

@@ -7,22 +7,26 @@ use std::time::Duration;
 
 use dns_gate::Mode;
 use dns_mapping::Settings;
+use dns_record::Record;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
     address,
-    change::{Change, Changes, WorkspacePods},
-    cleanup, declaration, isolation, live_settings,
-    mode::{self, Own, Placement},
-    nameserver, nameserver_policy,
+    change::{self, Change, Changes, WorkspacePods},
+    cleanup, configmap, declaration, isolation, live_settings,
+    moving::{OwnPods, Phase, Placement},
+    nameserver_policy,
     preview::{self, Names},
     rollout::{self, Version},
+    service::service,
+    workload,
     zone::{self, FormerZones},
 };
 use crate::model::{
     labels,
     names::ISOLATION_POLICY,
     object::Kind,
+    pool::Seat,
     problem::{Problem, Reason, Remedy},
     rollout::Place,
     snapshot::{Member, Snapshot},
@@ -42,148 +46,183 @@ pub(super) struct ObjectsPlan {
     pub(super) declaration_wait: Option<Duration>,
     /// How much longer new settings are held back.
     pub(super) settings_wait: Option<Duration>,
-    /// Whether the workspace has a back end to leave.
-    pub(super) is_moving: bool,
-    /// How long until the move's next step.
-    pub(super) move_wait: Option<Duration>,
-}
-
-pub(super) fn plan(snapshot: &Snapshot, now: Timestamp) -> ObjectsPlan {
-    let (mut plan, mut changes) = (ObjectsPlan::default(), Changes::new(snapshot));
-    plan.refusals = refusals(snapshot);
-    let placement = mode::decide(snapshot, now);
-
-    if let Some(since) = nameserver::empty_since(snapshot, now) {
-        plan.recheck = cleanup::plan(snapshot, since, now, &mut changes);
-    } else if snapshot.resource.is_none() {
-        plan.undeclared_since = Some(snapshot.memory.undeclared_since.unwrap_or(now));
-        plan.declaration_wait = plan.undeclared_since.and_then(|since| declaration::wait(snapshot, since, now));
-        if plan.declaration_wait.is_none() {
-            // If this fails, as it does without the CRD, the workspace's objects keep the settings that they have.
-            changes.write(&declaration::resource(snapshot), None);
-        }
-        return ObjectsPlan { changes: changes.list, ..plan };
-    }
-
-    // A nameserver that exists is kept up around a stranger's object. A new one is not started beside it.
-    let may_build = strangers(snapshot).next().is_none() || snapshot.object(Kind::ConfigMap).is_some();
-    let is_kept = may_build && (plan.recheck.is_some() || !snapshot.members.is_empty());
-    if is_kept {
-        changes.keep(&nameserver::service(snapshot, snapshot.seat_in_use()));
-        if !changes.list.is_empty() {
-            return ObjectsPlan { changes: changes.list, place: snapshot.memory.rollout.place.clone(), ..plan };
-        }
-        if snapshot.unreadable.is_none() {
-            plan.names = preview::names(snapshot, now);
-            plan.former_zones = former_zones(snapshot, now);
-            if plan.names.needs_census || plan.former_zones.needs_census {
-                let changes = vec![Change::CountPods(workspace_pods(snapshot))];
-                return ObjectsPlan { changes, place: snapshot.memory.rollout.place.clone(), ..plan };
-            }
-            keep_nameserver(snapshot, &placement, now, &mut changes, &mut plan);
-        } else if snapshot.object(Kind::ConfigMap).is_some() {
-            let (contents, settings) = (preview::as_published(snapshot), snapshot.published_settings());
-            changes.keep(&placement.mark(nameserver::configmap(snapshot, &contents, settings.as_ref(), now)));
-        }
-    }
-    let blocked = isolation::plan(snapshot, placement.seat.and(snapshot.held_seat()), &mut changes);
-    plan.refusals
-        .extend(blocked.into_iter().map(|namespace| name_taken(Kind::NetworkPolicy, namespace, ISOLATION_POLICY)));
-
-    if is_kept && placement.may_switch && changes.list.is_empty() {
-        changes.keep(&nameserver::service(snapshot, placement.seat.filter(|_| snapshot.settings.mode == Mode::Pooled)));
-    }
-    ObjectsPlan { changes: changes.list, ..plan }
-}
-
-fn former_zones(snapshot: &Snapshot, now: Timestamp) -> FormerZones {
-    let wanted = &snapshot.settings.server.zone;
-    let is_given = snapshot.status.zone == wanted.to_string();
-    let since = snapshot.recorded(labels::ZONE_SINCE).and_then(|time| time.parse().ok());
-    let census = snapshot.memory.attempts.census.as_ref();
-    zone::former_zones(wanted, snapshot.published_settings().as_ref(), is_given, since, census, now)
+    /// `None` if the plan did not get as far as the nameserver's pods.
+    pub(super) phase: Option<Phase>,
 }
 
 impl ObjectsPlan {
-    /// What the nameserver should serve: the workspace's settings, and what running pods need of earlier ones.
-    pub(super) fn served_settings(&self, snapshot: &Snapshot) -> Settings {
-        let mut settings = snapshot.settings.server.clone();
+    /// What the nameserver should serve: the workspace's `settings`, and what running pods need of earlier ones.
+    pub(super) fn served_settings(&self, settings: &Settings) -> Settings {
+        let mut settings = settings.clone();
         settings.hosts.clone_from(&self.names.hosts);
         settings.former_zones.clone_from(&self.former_zones.zones);
         settings
     }
 }
 
-fn workspace_pods(snapshot: &Snapshot) -> WorkspacePods {
-    WorkspacePods {
-        members: snapshot.members.iter().map(Member::host).map(str::to_owned).collect(),
-        former: snapshot.former.iter().cloned().collect(),
-        addresses: address::pinned(snapshot).iter().map(ToString::to_string).collect(),
+pub(super) fn plan(snapshot: &Snapshot, now: Timestamp) -> ObjectsPlan {
+    let attempts = &snapshot.memory.attempts;
+    let plan = ObjectsPlan { refusals: change::refusals(&snapshot.objects, attempts), ..ObjectsPlan::default() };
+    let mut planner = Planner { snapshot, now, changes: Changes::new(&snapshot.objects, attempts), plan };
+    if snapshot.unreadable.is_some() {
+        planner.keep_as_published();
+    } else if snapshot.resource.is_none() && !snapshot.members.is_empty() {
+        planner.declare();
+    } else {
+        planner.follow_settings();
     }
+    ObjectsPlan { changes: planner.changes.list, ..planner.plan }
 }
 
-fn keep_nameserver(
-    snapshot: &Snapshot,
-    placement: &Placement,
+/// Says that the changes so far must be made before any more can be planned.
+struct PlanAgain;
+
+struct Planner<'a> {
+    snapshot: &'a Snapshot,
     now: Timestamp,
-    changes: &mut Changes<'_>,
-    plan: &mut ObjectsPlan,
-) {
-    let (version, place) = match &placement.place {
-        Some(place) if placement.own == Own::Freeze => (Version::Frozen, place.clone()),
-        Some(place) => (Version::Current, place.clone()),
-        None => rollout::decide(snapshot),
-    };
-    plan.place = place;
-    (plan.is_moving, plan.move_wait) = (placement.is_moving, placement.wait);
-    if snapshot.settings.mode == Mode::Pooled && snapshot.seating.is_none() {
-        plan.refusals.push(Problem::new(Reason::NoFreePort, "every port for pools is taken", Remedy::FreePorts));
+    changes: Changes<'a>,
+    plan: ObjectsPlan,
+}
+
+impl Planner<'_> {
+    /// While the WorkspaceDNS cannot be read, the address is still kept, and what has left the workspace still goes.
+    fn keep_as_published(&mut self) {
+        let snapshot = self.snapshot;
+        if self.has_nameserver() {
+            if self.keep_address().is_err() {
+                return;
+            }
+            if snapshot.objects.get(Kind::ConfigMap).is_some() {
+                let record = configmap::with_bookkeeping(preview::as_published(snapshot), snapshot, self.now);
+                self.changes.keep(&configmap::holding(record, &snapshot.own).claim(snapshot.seat()));
+            }
+        }
+        self.keep_isolation(snapshot.held_seat());
     }
-    let publication = live_settings::publication(snapshot, plan.served_settings(snapshot), now);
-    let next_settings;
-    (next_settings, plan.settings_wait) = publication.held_back.unzip();
 
-    let configmap = nameserver::configmap(snapshot, &plan.names.contents, Some(&publication.settings), now);
-    changes.keep(&placement.mark(configmap.annotate_some(labels::ZONE_SINCE, plan.former_zones.last_given)));
-    // No policy opens a port that is only claimed.
-    let seat = placement.seat.and(snapshot.held_seat());
-    if seat.is_some() || snapshot.may_have_own_pods() || snapshot.object(Kind::NetworkPolicy).is_some() {
-        changes.keep(&nameserver_policy::policy(snapshot, seat).annotate_some(labels::NEXT_SETTINGS, next_settings));
+    /// If this write fails, as it does without the CRD, the workspace's objects keep the settings that they have.
+    fn declare(&mut self) {
+        let since = self.snapshot.memory.undeclared_since.unwrap_or(self.now);
+        self.plan.undeclared_since = Some(since);
+        self.plan.declaration_wait = declaration::wait(self.snapshot, since, self.now);
+        if self.plan.declaration_wait.is_none() {
+            self.changes.write(&declaration::resource(self.snapshot), None);
+        }
     }
-    match placement.own {
-        Own::Run | Own::Freeze => keep_pods(snapshot, &version, changes),
-        Own::Remove => remove_pods(snapshot, changes),
+
+    fn follow_settings(&mut self) {
+        let snapshot = self.snapshot;
+        let phase = Phase::observe(snapshot, self.now);
+        let placement = phase.placement(snapshot);
+        // No policy opens a port that is only claimed.
+        let held_seat = placement.seat.and(snapshot.held_seat());
+        if !self.has_nameserver() {
+            return self.keep_isolation(held_seat);
+        }
+        if self.keep_address().and_then(|()| self.work_out_names()).is_err() {
+            return;
+        }
+        self.plan.phase = Some(phase);
+        self.publish(&placement, held_seat);
+        self.keep_pods(&placement);
+        self.keep_isolation(held_seat);
+        if phase.may_switch() && self.changes.list.is_empty() {
+            let seat = if snapshot.settings.mode == Mode::Pooled { placement.seat } else { None };
+            self.changes.keep(&service(snapshot, seat));
+        }
     }
-}
 
-pub(super) fn keep_pods(snapshot: &Snapshot, version: &Version, changes: &mut Changes<'_>) {
-    nameserver::access(snapshot).iter().for_each(|object| changes.keep(object));
-    changes.keep(&nameserver::deployment(snapshot, version));
-    match nameserver::disruption_budget(snapshot) {
-        Some(budget) => changes.keep(&budget),
-        None => changes.remove(Kind::PodDisruptionBudget),
+    /// Plans the clean-up of a workspace without namespaces, and says whether there is to be a nameserver.
+    fn has_nameserver(&mut self) -> bool {
+        let objects = &self.snapshot.objects;
+        if let Some(since) = configmap::empty_since(self.snapshot, self.now) {
+            self.plan.recheck = cleanup::plan(self.snapshot, since, self.now, &mut self.changes);
+            if self.plan.recheck.is_none() {
+                return false;
+            }
+        }
+        // A nameserver that exists is kept up around a stranger's object. A new one is not started beside it.
+        objects.strangers().next().is_none() || objects.get(Kind::ConfigMap).is_some()
     }
-}
 
-/// The pods keep their rights until they have stopped, since they read from the ConfigMap that they may.
-pub(super) fn remove_pods(snapshot: &Snapshot, changes: &mut Changes<'_>) {
-    let has_pods = snapshot.pods_for(Mode::Dedicated).next().is_some();
-    let is_due = |kind: &Kind| !has_pods || matches!(kind, Kind::Deployment | Kind::PodDisruptionBudget);
-    Kind::FOR_PODS.into_iter().rev().filter(is_due).for_each(|kind| changes.remove(kind));
-}
+    fn keep_address(&mut self) -> Result<(), PlanAgain> {
+        self.changes.keep(&service(self.snapshot, self.snapshot.seat_in_use()));
+        if self.changes.list.is_empty() { Ok(()) } else { Err(self.plan_again()) }
+    }
 
-fn strangers(snapshot: &Snapshot) -> impl Iterator<Item = Kind> {
-    snapshot.objects.keys().copied().filter(|kind| snapshot.object(*kind).is_none())
-}
+    /// The place in the rollout stays as it is, since this plan does not get as far as deciding it.
+    fn plan_again(&mut self) -> PlanAgain {
+        self.plan.place = self.snapshot.memory.rollout.place.clone();
+        PlanAgain
+    }
 
-/// The writes that the API server has refused, and those that strangers' objects rule out.
-pub(super) fn refusals(snapshot: &Snapshot) -> Vec<Problem> {
-    let (namespace, name) = (&snapshot.sync_target.namespace, &snapshot.workspace.object_name);
-    let taken = strangers(snapshot).map(|kind| name_taken(kind, namespace, name));
-    taken.chain(snapshot.memory.attempts.refusals().cloned()).collect()
-}
+    fn work_out_names(&mut self) -> Result<(), PlanAgain> {
+        let snapshot = self.snapshot;
+        self.plan.names = preview::names(snapshot, self.now);
+        let zone = &snapshot.settings.server.zone;
+        let is_given = snapshot.status.zone == zone.to_string();
+        let census = snapshot.memory.attempts.census.as_ref();
+        self.plan.former_zones = zone::former_zones(zone, snapshot.record(), is_given, census, self.now);
+        if !self.plan.names.needs_census && !self.plan.former_zones.needs_census {
+            return Ok(());
+        }
+        self.changes.list.push(Change::CountPods(WorkspacePods {
+            members: snapshot.members.iter().map(Member::host).map(str::to_owned).collect(),
+            former: snapshot.former.iter().cloned().collect(),
+            addresses: address::pinned(snapshot).iter().map(ToString::to_string).collect(),
+        }));
+        Err(self.plan_again())
+    }
 
-fn name_taken(kind: Kind, namespace: &str, name: &str) -> Problem {
-    let fault = format!("{} {namespace}/{name} exists but is not dns-manager's", kind.name());
-    Problem::new(Reason::NameTaken, fault, Remedy::DeleteOrRename)
+    /// The ConfigMap, and the policy that must allow for what it says.
+    fn publish(&mut self, placement: &Placement, held_seat: Option<Seat>) {
+        let snapshot = self.snapshot;
+        let wanted = self.plan.served_settings(&snapshot.settings.server);
+        let publication = live_settings::publication(snapshot, wanted, self.now);
+        let (next_settings, wait) = publication.held_back.unzip();
+        self.plan.settings_wait = wait;
+
+        let served = Record {
+            settings: Some(publication.settings.into()),
+            zone_since: self.plan.former_zones.last_given,
+            move_progress: placement.progress,
+            ..self.plan.names.record.clone()
+        };
+        let record = configmap::with_bookkeeping(served, snapshot, self.now);
+        self.changes.keep(&placement.mark(configmap::holding(record, &snapshot.own)));
+
+        if held_seat.is_some() || snapshot.may_have_own_pods() || snapshot.objects.get(Kind::NetworkPolicy).is_some() {
+            let policy = nameserver_policy::policy(snapshot, held_seat);
+            self.changes.keep(&policy.annotate_some(labels::NEXT_SETTINGS, next_settings));
+        }
+    }
+
+    fn keep_pods(&mut self, placement: &Placement) {
+        let Snapshot { own, objects, settings, flags, memory, seating, .. } = self.snapshot;
+        let (version, place) = match &placement.place {
+            Some(place) if placement.own_pods == OwnPods::Freeze => (Version::Frozen, place.clone()),
+            Some(place) => (Version::Current, place.clone()),
+            None => rollout::decide(own, rollout::has_turn(objects), &memory.rollout, &memory.attempts),
+        };
+        self.plan.place = place;
+        if settings.mode == Mode::Pooled && seating.is_none() {
+            self.plan.refusals.push(Problem::new(
+                Reason::NoFreePort,
+                "every port for pools is taken",
+                Remedy::FreePorts,
+            ));
+        }
+        match placement.own_pods {
+            OwnPods::Run | OwnPods::Freeze => {
+                workload::keep(own, &version, settings.replicas, flags, &mut self.changes)
+            }
+            OwnPods::Remove => workload::remove(own, &mut self.changes),
+        }
+    }
+
+    fn keep_isolation(&mut self, held_seat: Option<Seat>) {
+        for namespace in isolation::plan(self.snapshot, held_seat, &mut self.changes) {
+            self.plan.refusals.push(change::name_taken(Kind::NetworkPolicy, namespace, ISOLATION_POLICY));
+        }
+    }
 }

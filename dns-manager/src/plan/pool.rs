@@ -3,20 +3,22 @@
 use std::time::Duration;
 
 use daemon::queue::{Next, Priority};
-use k8s_openapi::{api::core::v1::ConfigMap, jiff::Timestamp};
+use dns_record::Record;
+use k8s_openapi::jiff::Timestamp;
 
 use super::{
     CRASH_RECHECK,
-    change::{Change, Changes},
-    nameserver, nameserver_policy, objects, rollout,
+    change::{self, Change, Changes},
+    configmap, handover, nameserver_policy, rollout,
     time::remaining,
+    workload,
 };
 use crate::model::{
-    labels,
-    object::{Desired, Kind},
+    memory::Attempts,
+    object::Kind,
     pool::{Ledger, PoolNotes},
-    rollout::Place,
-    snapshot::{PoolSnapshot, Snapshot},
+    rollout::{Place, RolloutState},
+    snapshot::PoolSnapshot,
 };
 
 /// How long a port stays unused. A conntrack entry for UDP outlives its last packet by at most three minutes, and a
@@ -33,32 +35,35 @@ pub(crate) struct PoolPlan {
     pub(crate) next: Next,
 }
 
-pub(crate) fn plan(pool: &PoolSnapshot, now: Timestamp) -> PoolPlan {
-    let (snapshot, ledger) = (&pool.nameserver, ledger(pool, now));
-    let (mut changes, mut place) = (Changes::new(snapshot), Place::None);
-    let has_pods = !snapshot.pods.is_empty() || snapshot.object(Kind::Deployment).is_some();
+pub(crate) fn plan(pool: &PoolSnapshot, rollout: &RolloutState, attempts: &Attempts, now: Timestamp) -> PoolPlan {
+    let PoolSnapshot { backend, objects, flags, .. } = pool;
+    let ledger = ledger(pool, now);
+    let has_turn = rollout::has_turn(objects);
+    let has_pods = !backend.pods.is_empty() || backend.deployment.is_some();
+    let mut changes = Changes::new(objects, attempts);
     if has_pods || ledger != Ledger::default() {
-        changes.keep(&configmap(snapshot, &ledger, now));
+        changes.keep(&configmap::holding(record(pool, &ledger, now), backend));
     } else {
         changes.remove(Kind::ConfigMap);
     }
-    if ledger.seats.is_empty() {
-        objects::remove_pods(snapshot, &mut changes);
+
+    let place = if ledger.seats.is_empty() {
+        workload::remove(backend, &mut changes);
         if !has_pods {
             changes.remove(Kind::NetworkPolicy);
         }
+        Place::None
     } else {
-        let version;
-        (version, place) = rollout::decide(snapshot);
-        changes.keep(&nameserver_policy::of_pool(snapshot));
-        objects::keep_pods(snapshot, &version, &mut changes);
-    }
+        let (version, place) = rollout::decide(backend, has_turn, rollout, attempts);
+        changes.keep(&nameserver_policy::of_pool(pool));
+        workload::keep(backend, &version, flags.pools.replicas, flags, &mut changes);
+        place
+    };
 
-    let (rollout, has_turn) = (&snapshot.memory.rollout, rollout::has_turn(snapshot));
     let notes = PoolNotes {
         is_waiting: matches!(place, Place::Waiting { .. }),
         holds_back: rollout.is_crashing && (has_turn || rollout.has_waiting),
-        refusals: objects::refusals(snapshot),
+        refusals: change::refusals(objects, attempts),
     };
     let is_claim_open = pool.claims.iter().any(|claim| !ledger.grants(claim.port, &claim.name));
     let rechecks = [is_claim_open.then_some(CLAIM_RECHECK), rollout.is_crashing.then_some(CRASH_RECHECK)];
@@ -76,7 +81,7 @@ pub(crate) fn plan(pool: &PoolSnapshot, now: Timestamp) -> PoolPlan {
 
 /// Takes back the seats that nobody claims any longer, and grants those that it can.
 fn ledger(pool: &PoolSnapshot, now: Timestamp) -> Ledger {
-    let stored = pool.nameserver.object(Kind::ConfigMap).and_then(|configmap| configmap.ledger.as_deref());
+    let stored = pool.objects.get(Kind::ConfigMap).and_then(|configmap| configmap.ledger.as_deref());
     let mut ledger = stored.cloned().unwrap_or_default();
     let is_claimed = |port, name: &str| pool.claims.iter().any(|claim| claim.port == port && claim.name == name);
     ledger.resting.retain(|_, since| remaining(REST, *since, now).is_some());
@@ -84,23 +89,20 @@ fn ledger(pool: &PoolSnapshot, now: Timestamp) -> Ledger {
         .resting
         .extend(ledger.seats.extract_if(.., |port, name| !is_claimed(*port, name)).map(|(port, _)| (port, now)));
     for claim in pool.claims.iter().filter(|claim| claim.is_free) {
-        if claim.is_in_use || ledger.seats.len() < pool.nameserver.flags.pools.size.into() {
+        if claim.is_in_use || ledger.seats.len() < pool.flags.pools.size.into() {
             ledger.seats.insert(claim.port, claim.name.clone());
         }
     }
     ledger
 }
 
-fn configmap(snapshot: &Snapshot, ledger: &Ledger, now: Timestamp) -> Desired {
-    let data = Some(ledger.data()).filter(|data| !data.is_empty());
-    let replaced = if ledger.seats.is_empty() {
-        Some(Vec::from_iter(snapshot.pods.iter().map(|pod| pod.name.as_str())).join(",")).filter(|all| !all.is_empty())
-    } else {
-        nameserver::replaced_pods(snapshot, now)
-    };
-    let is_served = snapshot.pods.iter().any(|pod| pod.terminating) || !snapshot.endpoints.is_empty();
-    nameserver::object(snapshot, &ConfigMap { data, ..ConfigMap::default() })
-        .annotate_some(labels::REPLACED_PODS, replaced)
-        .annotate_some(labels::UNROUTED_PODS, nameserver::unrouted_pods(snapshot))
-        .annotate_some(labels::SERVING, is_served.then_some("true"))
+fn record(pool: &PoolSnapshot, ledger: &Ledger, now: Timestamp) -> Record {
+    let backend = &pool.backend;
+    let mut handover = handover::of(backend, &backend.pods, &pool.endpoints, now);
+    handover.is_served = backend.has_terminating_pod() || !pool.endpoints.ready.is_empty();
+    if ledger.seats.is_empty() {
+        // An empty pool's pods need no successor.
+        handover.replaced_pods = backend.pods.iter().map(|pod| pod.name.clone()).collect();
+    }
+    Record { entries: ledger.data(), handover, ..Record::default() }
 }

@@ -7,12 +7,14 @@ use sha2::{Digest, Sha256};
 
 use super::pod_template;
 use crate::model::{
+    backend::Backend,
     flags::{Flags, NameserverFlags},
     labels,
-    object::{Kind, Live},
+    memory::Attempts,
+    object::{Kind, Live, NamedObjects},
+    owner::Owner,
     pool::Pool,
-    rollout::Place,
-    snapshot::Snapshot,
+    rollout::{Place, RolloutState},
 };
 
 /// Changes with the settings, and also when a new manager renders the same settings differently.
@@ -24,8 +26,11 @@ pub(crate) fn pool_revision(fleet: &NameserverFlags) -> String {
     short_hash(&json!(pod_template::of_pool(Pool(0), fleet)))
 }
 
-pub(super) fn revision_for(snapshot: &Snapshot, fleet: &NameserverFlags) -> String {
-    if snapshot.as_pool().is_some() { pool_revision(fleet) } else { revision(fleet) }
+pub(super) fn revision_for(owner: &Owner, fleet: &NameserverFlags) -> String {
+    match owner {
+        Owner::Workspace(_) => revision(fleet),
+        Owner::Pool(_) => pool_revision(fleet),
+    }
 }
 
 /// Changes with the defaults that reach a workspace apart from its pods' revision.
@@ -56,52 +61,70 @@ pub(super) enum Version {
     Frozen,
 }
 
-/// The version that the workspace should run now, and its place in the rollout.
-pub(super) fn decide(snapshot: &Snapshot) -> (Version, Place) {
+/// The version that a back end should run now, and its owner's place in the rollout.
+///
+/// Say that the image changes from 1 to 2, for workspaces `a`, `b` and `c`, with a limit of 2 and a soak of 30 s:
+///
+/// | Time | `a` | `b` | `c` |
+/// |---|---|---|---|
+/// | 0 s | `Upgrading`: takes a turn | `Upgrading`: takes the other | `Previous`: waits on image 1 |
+/// | 5 s | Its new pod is ready | Its new pod crashes | Its Deployment is deleted, and comes back with image 1 |
+/// | 35 s | `Current`: the old pod has gone | `Upgrading`: the old pod serves on | `Upgrading`: takes `a`'s turn |
+pub(super) fn decide(
+    backend: &Backend,
+    is_turn_recorded: bool,
+    rollout: &RolloutState,
+    attempts: &Attempts,
+) -> (Version, Place) {
     const CURRENT: (Version, Place) = (Version::Current, Place::None);
     const UPGRADING: (Version, Place) = (Version::Upgrading, Place::Turn);
-    let (rollout, deployment) = (&snapshot.memory.rollout, snapshot.object(Kind::Deployment));
+    let deployment = backend.deployment.as_ref();
     let is_serving = deployment.is_some_and(|deployment| deployment.progress.available);
     let is_current = |live: &Live| live.annotation(labels::REVISION) == Some(&rollout.revision);
 
-    // One that has a turn keeps it when the settings change again. That is how a revert recovers.
-    if rollout.place == Place::Turn || has_turn(snapshot) {
+    // An owner that has a turn keeps it when the settings change again. That is how a revert recovers.
+    if rollout.place == Place::Turn || is_turn_recorded {
         let rolled_out = deployment.is_some_and(|found| is_current(&found.live) && found.progress.settled());
         return if rolled_out && is_serving && !rollout.is_crashing { CURRENT } else { UPGRADING };
     }
-    let Some(last) = last_deployment(snapshot).filter(|last| !is_current(last)) else { return CURRENT };
-    // A Deployment that this reconcile has written cannot take up a turn before the next.
-    let was_written = snapshot.memory.attempts.has_written(Kind::Deployment, &snapshot.sync_target.namespace);
-    if rollout.has_free_turn && !was_written {
-        // A workspace that does not serve has nothing to lose, and must not hold up the others.
+    let Some(last) = last_deployment(backend, &rollout.place).filter(|last| !is_current(last)) else { return CURRENT };
+    // A turn is recorded on the Deployment, which one reconcile writes only once.
+    if rollout.has_free_turn && !attempts.has_written(Kind::Deployment, &backend.namespace) {
+        // A back end that does not serve has nothing to lose, and must not hold up the others.
         return if is_serving { UPGRADING } else { CURRENT };
     }
+    match version_while_waiting(backend, last) {
+        Some(version) => (version, Place::Waiting { deployment: Some(last.clone()), is_serving }),
+        None => CURRENT,
+    }
+}
 
+/// What keeps the pods of the `last` Deployment. `None` if it is gone, and nothing tells what they were.
+fn version_while_waiting(backend: &Backend, last: &Live) -> Option<Version> {
     let recorded = last.annotation(labels::SETTINGS).and_then(|flags| serde_json::from_str(flags).ok());
     let gives_same_pods =
-        |flags: &NameserverFlags| last.annotation(labels::REVISION) == Some(&revision_for(snapshot, flags));
-    let version = match (recorded, deployment) {
-        (Some(flags), None) => Version::Previous(Box::new(flags)),
-        (Some(flags), Some(_)) if gives_same_pods(&flags) => Version::Previous(Box::new(flags)),
-        (_, Some(_)) => Version::Frozen,
-        (None, None) => return CURRENT,
-    };
-    (version, Place::Waiting { deployment: Some(last.clone()), is_serving })
+        |flags: &NameserverFlags| last.annotation(labels::REVISION) == Some(&revision_for(&backend.owner, flags));
+    match (recorded, &backend.deployment) {
+        (Some(flags), None) => Some(Version::Previous(Box::new(flags))),
+        (Some(flags), Some(_)) if gives_same_pods(&flags) => Some(Version::Previous(Box::new(flags))),
+        (_, Some(_)) => Some(Version::Frozen),
+        (None, None) => None,
+    }
 }
 
 /// The Deployment or, if it or its record of the settings is gone, the one that the leader remembers.
-fn last_deployment(snapshot: &Snapshot) -> Option<&Arc<Live>> {
-    let live = snapshot.object(Kind::Deployment).map(|deployment| &deployment.live);
-    let remembered = match &snapshot.memory.rollout.place {
+fn last_deployment<'a>(backend: &'a Backend, place: &'a Place) -> Option<&'a Arc<Live>> {
+    let live = backend.deployment.as_ref().map(|deployment| &deployment.live);
+    let remembered = match place {
         Place::Waiting { deployment, .. } => deployment.as_ref(),
         _ => None,
     };
     live.filter(|live| live.annotation(labels::SETTINGS).is_some()).or(remembered).or(live)
 }
 
-/// Whether the Deployment, or in a move the ConfigMap, says that the workspace has a turn.
-pub(super) fn has_turn(snapshot: &Snapshot) -> bool {
-    let mut marked = [Kind::Deployment, Kind::ConfigMap].into_iter().filter_map(|kind| snapshot.live(kind));
+/// Whether the Deployment, or in a move the ConfigMap, says that their owner has a turn.
+pub(super) fn has_turn(objects: &NamedObjects) -> bool {
+    let mut marked = [Kind::Deployment, Kind::ConfigMap].into_iter().filter_map(|kind| objects.live(kind));
     marked.any(|live| live.label(labels::UPGRADING).is_some())
 }
 
@@ -126,7 +149,7 @@ mod tests {
     struct Fleet {
         cluster: Cluster,
         rollout: Rollout,
-        crashing: BTreeSet<WorkspaceId>,
+        crashing: BTreeSet<Owner>,
     }
 
     impl Fleet {
@@ -157,10 +180,10 @@ mod tests {
         }
 
         fn version(&mut self, id: &str) -> String {
-            let mut snapshot = self.cluster.snapshot(id);
-            snapshot.memory.rollout = self.rollout.state(&snapshot.workspace.id, &self.crashing);
-            let (version, place) = decide(&snapshot);
-            self.rollout.set_place(&snapshot.workspace.id, place);
+            let snapshot = self.cluster.snapshot(id);
+            let state = self.rollout.state(&snapshot.own.owner, &self.crashing);
+            let (version, place) = decide(&snapshot.own, has_turn(&snapshot.objects), &state, &Attempts::default());
+            self.rollout.set_place(&snapshot.own.owner, place);
             match version {
                 Version::Previous(fleet) => fleet.image,
                 version => format!("{version:?}"),
@@ -168,7 +191,7 @@ mod tests {
         }
 
         fn next_in_line(&self) -> Vec<String> {
-            self.rollout.next_in_line(&self.crashing).iter().map(WorkspaceId::to_string).collect()
+            self.rollout.next_in_line(&self.crashing).iter().map(Owner::to_string).collect()
         }
     }
 
@@ -212,9 +235,9 @@ mod tests {
     fn pods_that_crash_on_the_current_settings_hold_a_turn_even_after_their_own_has_ended() {
         let mut fleet = Fleet::new();
         fleet.upgraded("a", 1);
-        fleet.crashing.insert(WorkspaceId::of("a"));
+        fleet.crashing.insert(Owner::Workspace(WorkspaceId::of("a")));
         assert_eq!(["a", "b"].map(|id| fleet.version(id)), ["Upgrading", "old:1"]);
-        fleet.rollout.set_place(&WorkspaceId::of("a"), Place::None);
+        fleet.rollout.set_place(&Owner::Workspace(WorkspaceId::of("a")), Place::None);
         assert_eq!(fleet.version("b"), "old:1");
         fleet.crashing.clear();
         assert_eq!(fleet.next_in_line(), ["b"]);

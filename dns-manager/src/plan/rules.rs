@@ -15,7 +15,7 @@ use k8s_openapi::{
 };
 use kube::core::{Expression, Selector};
 
-use crate::model::{host::Backends, labels, selector, snapshot::Snapshot};
+use crate::model::{host::ServicePods, labels, selector, snapshot::Snapshot};
 
 pub(super) const DNS: &[&str] = &["UDP", "TCP"];
 
@@ -75,10 +75,10 @@ pub(super) fn pods(namespace: &str, pods: LabelSelector) -> Peer {
 }
 
 /// A Service without ports stands for all of them.
-pub(super) fn to_backends(backends: &Backends) -> Egress {
-    let selector = LabelSelector { match_labels: Some(backends.selector.clone()), match_expressions: None };
-    let ports = backends.ports.iter().map(|(protocol, target)| port(protocol, target.clone()));
-    Egress { to: Some(vec![pods(&backends.namespace, selector)]), ports: Some(ports.collect()) }
+pub(super) fn to_service_pods(behind: &ServicePods) -> Egress {
+    let selector = LabelSelector { match_labels: Some(behind.selector.clone()), match_expressions: None };
+    let ports = behind.ports.iter().map(|(protocol, target)| port(protocol, target.clone()));
+    Egress { to: Some(vec![pods(&behind.namespace, selector)]), ports: Some(ports.collect()) }
 }
 
 /// One egress rule for each port.

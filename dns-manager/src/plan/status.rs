@@ -21,6 +21,7 @@ use super::{
     address, admission,
     freshness::{self, Verdict},
     isolation, live_settings, mapping,
+    moving::Phase,
     objects::ObjectsPlan,
 };
 use crate::model::{
@@ -35,12 +36,12 @@ use crate::model::{
 /// For a workspace that serves but is not yet ready: when it began to serve. kube-proxy gets some time from then.
 pub(super) fn serving_since(snapshot: &Snapshot, now: Timestamp) -> Option<Timestamp> {
     let was_ready = old_condition(snapshot, READY).is_some_and(|ready| ready.status == "True");
-    (snapshot.serving && !was_ready).then(|| snapshot.memory.serving_since.unwrap_or(now))
+    (snapshot.endpoints.serving && !was_ready).then(|| snapshot.memory.serving_since.unwrap_or(now))
 }
 
 /// `is_proxied` says that kube-proxy has had its time.
 pub(super) fn status(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Timestamp) -> WorkspaceDNSStatus {
-    let has_objects = Kind::NAMESERVER.iter().any(|kind| snapshot.object(*kind).is_some());
+    let has_objects = Kind::NAMESERVER.iter().any(|kind| snapshot.objects.get(*kind).is_some());
     let mut status = WorkspaceDNSStatus::default();
     if has_objects || !snapshot.members.is_empty() {
         status.nameservers = address::pinned(snapshot).iter().map(ToString::to_string).collect();
@@ -53,14 +54,14 @@ pub(super) fn status(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, 
     status.namespace_count = status.namespaces.len().try_into().unwrap_or(i32::MAX);
     status.pool = snapshot.seat_in_use().map(|seat| seat.pool.to_string());
     status.pool_port = snapshot.seat_in_use().map(|seat| seat.port.into());
-    status.base = snapshot.recorded(labels::BASE).map(str::to_owned);
+    status.base = snapshot.record().base.as_ref().map(WorkspaceId::to_string);
     status.conditions = conditions(snapshot, plan, is_proxied, now);
     status
 }
 
 /// The members whose pods may start once the nameserver is ready.
 fn open_namespaces(snapshot: &Snapshot) -> BTreeMap<String, String> {
-    let published = mapping::published(snapshot);
+    let published = snapshot.record().own_entries();
     let is_open = |member: &&Member| {
         // No pod may start ahead of its isolation policy.
         let is_confined = !snapshot.is_isolated() || isolation::confines(snapshot, member);
@@ -140,7 +141,7 @@ fn old_condition<'a>(snapshot: &'a Snapshot, kind: &str) -> Option<&'a Condition
 
 /// New pods get a new zone only once every nameserver pod serves it.
 fn served_zone(snapshot: &Snapshot) -> String {
-    let settled = snapshot.object(Kind::Deployment).filter(|deployment| deployment.progress.settled());
+    let settled = snapshot.objects.get(Kind::Deployment).filter(|deployment| deployment.progress.settled());
     let pod = settled.and_then(|deployment| deployment.live.field::<PodSpec>("/spec/template/spec"));
     let runs_only_our_pods = pod.is_some_and(|pod| !kcp::is_kcps(&pod));
     let served = if runs_only_our_pods && freshness::has_asked_all(snapshot) {
@@ -175,14 +176,16 @@ fn unready(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool) -> Option<
     }
     let addresses = address::live(snapshot);
     let has_its_address = !addresses.is_empty() && addresses == address::pinned(snapshot);
-    if has_its_address && snapshot.serving && snapshot.object(Kind::ConfigMap).is_some() {
+    if has_its_address && snapshot.endpoints.serving && snapshot.objects.get(Kind::ConfigMap).is_some() {
         let fault = "waiting for kube-proxy to route to the nameserver";
         return (!is_proxied).then(|| Problem::new(Reason::Starting, fault, None));
     }
     let mode = snapshot.settings.mode;
-    let fault = match snapshot.seat().filter(|_| mode == Mode::Pooled) {
-        Some(seat) => format!("waiting for the pods of Deployment {} to confirm the mapping", seat.pool),
-        None => format!("waiting for a ready pod of Deployment {}", snapshot.workspace.object_name),
+    let fault = match snapshot.seat() {
+        Some(seat) if mode == Mode::Pooled => {
+            format!("waiting for the pods of Deployment {} to confirm the mapping", seat.pool)
+        }
+        _ => format!("waiting for a ready pod of Deployment {}", snapshot.workspace.object_name),
     };
     let known = refusals(snapshot, plan).into_iter().next().or_else(|| pod_problem(snapshot, mode));
     Some(known.unwrap_or_else(|| Problem::new(Reason::Starting, fault, None)))
@@ -204,13 +207,13 @@ fn outdated(snapshot: &Snapshot, plan: &ObjectsPlan, now: Timestamp) -> Option<P
     if matches!(plan.place, Place::Waiting { .. }) {
         return Some(Problem::new(Reason::Waiting, "other workspaces are upgrading", Remedy::FindStalled));
     }
-    if plan.is_moving {
+    if plan.phase.is_some_and(Phase::is_moving) {
         return Some(moving(snapshot, plan, now));
     }
     if mode == Mode::Pooled && pool.is_waiting {
         return Some(Problem::new(Reason::Waiting, "another pool is upgrading", Remedy::FindStalled));
     }
-    let deployment = snapshot.deployment_for(mode)?;
+    let deployment = snapshot.backend(mode)?.deployment.as_ref()?;
     let has_turn = deployment.live.label(labels::UPGRADING).is_some();
     let holds_back = match mode {
         Mode::Dedicated => rollout.is_crashing && (has_turn || rollout.has_waiting),
@@ -221,11 +224,12 @@ fn outdated(snapshot: &Snapshot, plan: &ObjectsPlan, now: Timestamp) -> Option<P
         return Some(Problem::new(Reason::Stalled, fault, Remedy::Revert));
     }
     if deployment.progress.settled() && !has_turn {
-        let is_changing = snapshot.serving && live_settings::is_changing(snapshot, &plan.served_settings(snapshot));
+        let is_changing = snapshot.endpoints.serving
+            && live_settings::is_changing(snapshot, &plan.served_settings(&snapshot.settings.server));
         return is_changing.then(|| Problem::new(Reason::RollingOut, "the pods are taking up new settings", None));
     }
     Some(match obstacle(snapshot, mode) {
-        Some(cause) if snapshot.serving => {
+        Some(cause) if snapshot.endpoints.serving => {
             Problem::new(Reason::Stalled, format!("the old pods still serve: {cause}"), Remedy::Revert)
         }
         Some(cause) => Problem { reason: Reason::Stalled, ..cause },
@@ -239,7 +243,8 @@ fn moving(snapshot: &Snapshot, plan: &ObjectsPlan, now: Timestamp) -> Problem {
         Verdict::Faulty(problem) if !freshness::all_hold_the_mapping(snapshot, mode) => Some(problem),
         _ => None,
     };
-    let crash = || crash(snapshot).filter(|_| snapshot.pods_for(mode).any(|pod| pod.has_crashed_lately(now))).cloned();
+    let crash =
+        || crash(snapshot).filter(|_| snapshot.pods_for(mode).iter().any(|pod| pod.has_crashed_lately(now))).cloned();
     let cause = || {
         refusals(snapshot, plan)
             .into_iter()
@@ -258,7 +263,7 @@ fn moving(snapshot: &Snapshot, plan: &ObjectsPlan, now: Timestamp) -> Problem {
 
 /// The latest.
 fn crash(snapshot: &Snapshot) -> Option<&Problem> {
-    let crashes = snapshot.pods_for(snapshot.settings.mode).filter_map(|pod| pod.last_crash.as_ref());
+    let crashes = snapshot.pods_for(snapshot.settings.mode).iter().filter_map(|pod| pod.last_crash.as_ref());
     crashes.max_by_key(|crash| crash.at).map(|crash| &crash.problem)
 }
 
@@ -274,14 +279,18 @@ fn pod_problem(snapshot: &Snapshot, mode: Mode) -> Option<Problem> {
     if let Some(message) = deployment_condition(snapshot, mode, "FailedCreate") {
         // The message starts with a pod's name, which is new at each attempt.
         let cause = message.split_once("forbidden: ").map_or(message.as_str(), |(_, cause)| cause);
-        let fault = format!("Deployment {} cannot create pods: {cause}", snapshot.deployment_for(mode)?.live.name());
+        let fault = format!(
+            "Deployment {} cannot create pods: {cause}",
+            snapshot.backend(mode)?.deployment.as_ref()?.live.name()
+        );
         return Some(Problem::new(Reason::PodsRefused, fault, Remedy::AllowPods));
     }
-    let problems = snapshot.pods_for(mode).filter_map(|pod| pod.problem.clone());
+    let problems = snapshot.pods_for(mode).iter().filter_map(|pod| pod.problem.clone());
     problems.min_by_key(|problem| problem.reason == Reason::Starting)
 }
 
 fn deployment_condition(snapshot: &Snapshot, mode: Mode, reason: &str) -> Option<String> {
-    let conditions: Vec<DeploymentCondition> = snapshot.deployment_for(mode)?.live.field("/status/conditions")?;
+    let conditions: Vec<DeploymentCondition> =
+        snapshot.backend(mode)?.deployment.as_ref()?.live.field("/status/conditions")?;
     conditions.into_iter().find(|condition| condition.reason.as_deref() == Some(reason))?.message
 }

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use dns_mapping::{Settings, Zone};
+use dns_mapping::Zone;
+use dns_record::Record;
 use k8s_openapi::jiff::Timestamp;
 
 use super::time::remaining;
-use crate::model::preview::Census;
+use crate::model::census::Census;
 
 /// A pod that was admitted just before the nameserver confirmed the new zone may still be on its way to being stored.
 const IN_ADMISSION: Duration = Duration::from_secs(35);
@@ -24,21 +25,21 @@ pub(super) struct FormerZones {
     pub(super) recheck: Option<Duration>,
 }
 
-/// `is_given` says whether new pods get the `wanted` zone yet. `last_given` is what was recorded.
+/// `is_given` says whether new pods get the `wanted` zone yet.
 pub(super) fn former_zones(
     wanted: &Zone,
-    published: Option<&Settings>,
+    record: &Record,
     is_given: bool,
-    last_given: Option<Timestamp>,
     census: Option<&Census>,
     now: Timestamp,
 ) -> FormerZones {
-    let served = published.iter().flat_map(|settings| settings.former_zones.iter().chain([&settings.zone]));
+    let served =
+        record.parsed_settings().into_iter().flat_map(|settings| settings.former_zones.iter().chain([&settings.zone]));
     let mut zones = BTreeSet::from_iter(served.filter(|zone| *zone != wanted).cloned());
     if zones.is_empty() || !is_given {
         return FormerZones { zones, ..FormerZones::default() };
     }
-    let last_given = last_given.unwrap_or(now);
+    let last_given = record.zone_since.unwrap_or(now);
     if let (Some(census), None) = (census, remaining(IN_ADMISSION, last_given, now)) {
         zones.retain(|zone| census.pod_by_zone.contains_key(zone));
     }

@@ -8,13 +8,13 @@ use std::{
 use anyhow::{Context, anyhow};
 use daemon::{
     client,
-    nameserver::{POOL, REPLACED_PODS, SERVING, UNROUTED_PODS},
+    nameserver::POOL,
     watch::{self, Change},
 };
-use dns_mapping::{Mapping, Settings};
+use dns_record::{Handover, MappingData, Record};
 use futures::{Stream, StreamExt, future::ready};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Config, ResourceExt, runtime::watcher};
+use kube::{Api, Config, runtime::watcher};
 
 use super::Reading;
 use crate::{Options, control::Control, departure::Leave};
@@ -33,11 +33,9 @@ pub(super) async fn follow(
     let missing = format!("the ConfigMap {namespace}/{name} does not exist");
     Ok(changes.filter_map(move |change| {
         ready(match change {
-            Change::Put(configmap) => Some(Ok(Reading {
-                settings: configmap.annotations().get(Settings::ANNOTATION).cloned(),
-                own_namespaces: configmap.annotations().get(Mapping::OWN_NAMESPACES).cloned().unwrap_or_default(),
-                pairs: Box::new(|| Ok(configmap.data.into_iter().flatten().collect())),
-            })),
+            Change::Put(configmap) => {
+                Some(Ok(Record::read(&configmap.metadata, configmap.data.unwrap_or_default()).into()))
+            }
             Change::Only(found) if !found.is_empty() => None,
             Change::Gone(_) | Change::Only(_) => Some(Err(anyhow!("{missing}"))),
         })
@@ -82,19 +80,17 @@ async fn watch(
             Change::Only(found) if !found.contains(&own) => None,
             _ => return,
         };
-        if !control.has_loaded.load(Relaxed) && configmap.is_some_and(|found| found.annotations().contains_key(SERVING))
-        {
+        let handover = configmap.map(|configmap| Record::read(&configmap.metadata, MappingData::new()).handover);
+        if !control.has_loaded.load(Relaxed) && handover.as_ref().is_some_and(|handover| handover.is_served) {
             *control.not_ready_before.lock() = Some(started + PLUGIN_LAG);
         }
-        control.leave.send_replace(leave_of(configmap, pod.as_deref()));
+        control.leave.send_replace(leave_of(handover.as_ref(), pod.as_deref().unwrap_or_default()));
     });
     Ok((namespace, changes))
 }
 
 /// Without the ConfigMap no successor can turn ready, and the manager can say nothing, so there is nothing to wait for.
-fn leave_of(configmap: Option<&ConfigMap>, pod: Option<&str>) -> Leave {
-    let Some(configmap) = configmap else { return Leave { is_replaced: true, is_unrouted: true } };
-    let names_pod =
-        |key| configmap.annotations().get(key).is_some_and(|pods| pods.split(',').any(|name| Some(name) == pod));
-    Leave { is_replaced: names_pod(REPLACED_PODS), is_unrouted: names_pod(UNROUTED_PODS) }
+fn leave_of(handover: Option<&Handover>, pod: &str) -> Leave {
+    let Some(handover) = handover else { return Leave { is_replaced: true, is_unrouted: true } };
+    Leave { is_replaced: handover.replaced_pods.contains(pod), is_unrouted: handover.unrouted_pods.contains(pod) }
 }

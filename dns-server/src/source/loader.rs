@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, bail};
 use daemon::{nameserver::POOL_PORTS, process::one_line};
 use dns_mapping::{Entry, Mapping, Rejected, Settings};
+use dns_record::Record;
 use tracing::{info, warn};
 
 use super::Pairs;
@@ -27,6 +28,16 @@ pub(super) struct Reading {
     pub(super) settings: Option<String>,
     /// The value of [`Mapping::OWN_NAMESPACES`].
     pub(super) own_namespaces: String,
+}
+
+impl From<Record> for Reading {
+    fn from(record: Record) -> Self {
+        Self {
+            own_namespaces: record.own_namespaces_text(),
+            settings: record.settings.map(|settings| settings.json),
+            pairs: Box::new(|| Ok(record.entries.into_iter().collect())),
+        }
+    }
 }
 
 /// A mapping, and its entries that were skipped.

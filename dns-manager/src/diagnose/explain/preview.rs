@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use dns_gate::WorkspaceDNS;
 use dns_mapping::{Hosts, WorkspaceKey};
+use dns_record::DarkNames;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::ListParams;
 
 use crate::{
     diagnose::{Cluster, finding::Finding, nameserver::Nameserver},
-    model::{layers::Layers, preview::DarkNames, problem::Reason, rows::GatedRow},
+    model::{layers::Layers, problem::Reason, rows::GatedRow},
 };
 
 /// How many waiting pods are shown for each namespace.

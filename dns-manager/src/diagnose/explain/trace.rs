@@ -6,6 +6,7 @@ use dns_gate::WorkspaceDNS;
 use dns_mapping::{
     Entry, HostPattern, HostTarget, Local, Lookup, Route, Settings, Via, View, WorkspaceName, Zone, find_host, is_label,
 };
+use dns_record::DarkNames;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
@@ -20,7 +21,6 @@ use crate::{
         labels::{NAME, NAMESPACE},
         layers::Layers,
         names::CLUSTER_DNS,
-        preview::DarkNames,
         problem::Reason,
         rows::ServiceRow,
     },

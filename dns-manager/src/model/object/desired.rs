@@ -79,6 +79,11 @@ impl Desired {
         }
     }
 
+    pub(crate) fn annotate_all(mut self, annotations: BTreeMap<String, String>) -> Self {
+        self.meta.annotations.get_or_insert_default().extend(annotations);
+        self
+    }
+
     pub(crate) fn claim(self, seat: Option<Seat>) -> Self {
         let Some(Seat { pool, port }) = seat else { return self };
         self.label(labels::POOL, pool.to_string()).annotate(labels::POOL_PORT, port.to_string())
@@ -191,7 +196,7 @@ mod tests {
             json!({"data": {"extra": "h9"}}),
             json!({"binaryData": {"extra": "AA=="}}),
             json!({"metadata": {"labels": {labels::WORKSPACE: null}}}),
-            json!({"metadata": {"annotations": {labels::EMPTY_SINCE: "x"}}}),
+            json!({"metadata": {"annotations": {dns_record::keys::EMPTY_SINCE: "x"}}}),
             json!({"metadata": {"ownerReferences": owner}}),
         ] {
             edit["metadata"]["resourceVersion"] = json!("7");

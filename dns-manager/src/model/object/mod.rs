@@ -5,6 +5,7 @@
 mod desired;
 mod kind;
 mod live;
+mod named;
 mod normal;
 mod owned;
 
@@ -12,5 +13,6 @@ pub(crate) use self::{
     desired::{Desired, Write},
     kind::{Kind, Written},
     live::Live,
-    owned::Owned,
+    named::NamedObjects,
+    owned::{Owned, record_of},
 };

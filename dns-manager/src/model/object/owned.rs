@@ -1,8 +1,9 @@
 //! An object of a kind that the manager writes, with what is read from it often.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use dns_gate::WorkspaceDNS;
+use dns_gate::{WorkspaceDNS, WorkspaceId};
+use dns_record::Record;
 use kube::api::DynamicObject;
 
 use super::{Kind, Live};
@@ -23,6 +24,8 @@ pub(crate) struct Owned {
     pub(crate) unreadable: Option<String>,
     /// For a ConfigMap or Service of a workspace: the seat that it claims.
     pub(crate) claim: Option<Seat>,
+    /// For a ConfigMap.
+    pub(crate) record: Option<Arc<Record>>,
     /// For a pool's ConfigMap.
     pub(crate) ledger: Option<Arc<Ledger>>,
     /// Whether it came from our own write, and the watch has yet to catch up.
@@ -37,21 +40,32 @@ impl Owned {
         let live = Arc::new(Live::from(object));
         let ours = live.is_marked() || known.is_some_and(|known| known.ours && known.live.meta.uid == live.meta.uid);
         let claim = live.claim().filter(|_| ours && matches!(kind, Kind::ConfigMap | Kind::Service));
-        let is_ledger = ours && kind == Kind::ConfigMap && Pool::named(live.name()).is_some();
-        let ledger = is_ledger.then(|| Ledger::read(&live.field("/data").unwrap_or_default()).into());
-        let (resource, unreadable) = (resource.map(Arc::new), unreadable.flatten());
-        Self { live, ours, progress, resource, unreadable, claim, ledger, ahead }
+        let is_ledger = ours && Pool::named(live.name()).is_some();
+        let read_record = || Arc::new(Record::read(&live.meta, live.field("/data").unwrap_or_default()));
+        let record = (kind == Kind::ConfigMap).then(read_record);
+        let ledger = match &record {
+            Some(record) if is_ledger => Some(Arc::new(Ledger::read(&record.entries))),
+            _ => None,
+        };
+        let resource = resource.map(Arc::new);
+        Self { live, ours, progress, resource, unreadable: unreadable.flatten(), claim, record, ledger, ahead }
     }
 
     /// For a preview's ConfigMap: its base's ID.
-    pub(crate) fn base(&self) -> Option<&str> {
-        self.live.annotation(labels::BASE).filter(|_| self.ours)
+    pub(crate) fn base(&self) -> Option<&WorkspaceId> {
+        if self.ours { self.record.as_ref()?.base.as_ref() } else { None }
     }
 
     /// The ID on it, if it is ours.
-    pub(crate) fn workspace(&self) -> Option<&str> {
-        self.live.label(labels::WORKSPACE).filter(|_| self.ours)
+    pub(crate) fn workspace(&self) -> Option<WorkspaceId> {
+        if self.ours { self.live.label(labels::WORKSPACE).map(WorkspaceId::stored) } else { None }
     }
+}
+
+/// What a ConfigMap records. One that is missing records nothing.
+pub(crate) fn record_of(configmap: Option<&Owned>) -> &Record {
+    static NOTHING: LazyLock<Record> = LazyLock::new(Record::default);
+    configmap.and_then(|configmap| configmap.record.as_deref()).unwrap_or(&NOTHING)
 }
 
 /// How far a Deployment has rolled out. For any other kind, every field is false.

@@ -5,14 +5,14 @@
 use std::collections::BTreeSet;
 
 use dns_mapping::WorkspaceKey;
+use dns_record::{MappingData, Record};
 
 use crate::{
     model::{
         problem::{Problem, Reason, Remedy},
-        report::MappingData,
         snapshot::{Base, Member},
     },
-    plan::mapping::{self, Contents},
+    plan::mapping,
 };
 
 /// What goes into a preview's mapping.
@@ -26,13 +26,12 @@ pub(super) struct Preview<'a> {
 
 impl Preview<'_> {
     /// Adds the base's names to `alone`, which has the workspace's own names and its shares.
-    pub(super) fn join(&self, alone: &MappingData) -> Contents {
-        let mut contents =
-            Contents { data: alone.clone(), base: Some(self.base.id.to_string()), ..Contents::default() };
-        add_own_services(self.members, alone, &mut contents.data);
+    pub(super) fn join(&self, alone: &MappingData) -> Record {
+        let mut record = Record { entries: alone.clone(), base: Some(self.base.id.clone()), ..Record::default() };
+        add_own_services(self.members, alone, &mut record.entries);
         for name in self.own.iter().filter(|name| name.service().is_some()) {
             if !self.is_shared(alone, name.namespace()) {
-                contents.data.entry(name.to_string()).or_insert_with(|| self.dead_end(alone, name.as_str()));
+                record.entries.entry(name.to_string()).or_insert_with(|| self.dead_end(alone, name.as_str()));
             }
         }
         for (name, host) in mapping::own_names(&self.base.members, &self.base.published, &mut Vec::new()) {
@@ -42,13 +41,13 @@ impl Preview<'_> {
             }
             match member_named(self.members, alone, &name) {
                 Some(member) => {
-                    contents.own_namespaces.insert(name.clone(), member.host().to_owned());
-                    contents.data.insert(name, host);
+                    record.own_namespaces.insert(name.clone(), member.host().to_owned());
+                    record.entries.insert(name, host);
                 }
-                None => _ = contents.data.entry(name).or_insert(host),
+                None => _ = record.entries.entry(name).or_insert(host),
             }
         }
-        contents
+        record
     }
 
     /// Where a Service's name leads while the preview lacks the Service, and must not get the base's.

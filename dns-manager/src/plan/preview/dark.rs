@@ -5,10 +5,10 @@
 
 use std::collections::BTreeSet;
 
+use dns_record::{DarkNames, MappingData};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Linger, base::namespace_of};
-use crate::model::{preview::DarkNames, report::MappingData};
 
 /// What is published now.
 pub(super) struct Published<'a> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{model::preview::Census, plan::time::remaining};
+use crate::{model::census::Census, plan::time::remaining};
 
 /// A pod that is deleted by force leaves the API server at once, and may run on for its grace period, 30 s by default.
 const AT_LEAST: Duration = Duration::from_secs(30);

@@ -11,22 +11,17 @@ mod standing;
 use std::{collections::BTreeSet, time::Duration};
 
 use dns_mapping::Hosts;
+use dns_record::{MappingData, Record, Standing};
 use k8s_openapi::jiff::Timestamp;
 
 use self::{
     base::{Preview, member_named, namespace_of},
     linger::Linger,
 };
-use super::{
-    declaration::is_untouched,
-    mapping::{self, Contents},
-};
+use super::{declaration::is_untouched, mapping};
 use crate::model::{
-    labels,
     object::Kind,
-    preview::{self, Standing},
     problem::{Problem, Reason, Remedy},
-    report::{MappingData, own_namespaces},
     settings,
     snapshot::{Base, Member, Snapshot},
 };
@@ -34,7 +29,8 @@ use crate::model::{
 /// What the ConfigMap should say of a workspace's names.
 #[derive(Default)]
 pub(crate) struct Names {
-    pub(super) contents: Contents,
+    /// With only the mapping, and what belongs to a preview.
+    pub(super) record: Record,
     pub(super) hosts: Hosts,
     /// Why the mapping lacks something that was asked for.
     pub(super) problems: Vec<Problem>,
@@ -52,31 +48,24 @@ pub(crate) fn names(snapshot: &Snapshot, now: Timestamp) -> Names {
     let mut linger = Linger::new(census, has_terminating_member, snapshot.memory.leading_since, now);
 
     let (alone, mut problems) = mapping::desired(snapshot);
-    let mut contents = match &snapshot.base {
+    let mut record = match &snapshot.base {
         Some(base) => with_base(snapshot, base, alone, &mut linger, &mut problems, now),
-        None => Contents { data: alone, ..Contents::default() },
+        None => Record { entries: alone, ..Record::default() },
     };
 
     let base_doubt = snapshot.base.as_ref().and_then(standing::doubt_about);
     let refused = snapshot.annotations.refused.iter().map(|(_, problem)| problem);
     let doubts = Vec::from_iter(refused.chain(&snapshot.settings.invalid_overrides).chain(&base_doubt).cloned());
     let standing = next_standing(snapshot, !doubts.is_empty());
-    contents.standing = standing.unwrap_or(Standing::Awaited);
-    let hold = if contents.standing == Standing::Awaited { standing::hold(&doubts) } else { None };
+    record.standing = standing.unwrap_or(Standing::Awaited);
+    let hold = if record.standing == Standing::Awaited { standing::hold(&doubts) } else { None };
 
     let may_lack_hosts = hold.is_some()
         || base_doubt.is_some()
         || snapshot.members.is_empty()
         || !snapshot.settings.invalid_overrides.is_empty();
     let hosts = hosts(snapshot, may_lack_hosts, &mut linger);
-    Names {
-        contents,
-        hosts,
-        problems,
-        hold,
-        needs_census: standing.is_none() || linger.needs_census,
-        wait: linger.wait,
-    }
+    Names { record, hosts, problems, hold, needs_census: standing.is_none() || linger.needs_census, wait: linger.wait }
 }
 
 fn with_base(
@@ -86,44 +75,45 @@ fn with_base(
     linger: &mut Linger,
     problems: &mut Vec<Problem>,
     now: Timestamp,
-) -> Contents {
+) -> Record {
     problems.splice(0..0, base_problem(snapshot));
     if base.id == snapshot.workspace.id {
-        return Contents { data: alone, ..Contents::default() };
+        return Record { entries: alone, ..Record::default() };
     }
     let own = snapshot.settings.own.clone().unwrap_or_default();
     let preview = Preview { members: &snapshot.members, base, own: &own, sync_target: &snapshot.sync_target.namespace };
     if !base.members.is_empty() {
         problems.extend(preview.unknown_own(&alone));
     }
-    let mut contents = preview.join(&alone);
+    let mut record = preview.join(&alone);
 
     let members = BTreeSet::from_iter(snapshot.members.iter().map(Member::host));
+    let departed = snapshot.departed();
     let published = dark::Published {
-        data: &mapping::published(snapshot),
-        dark: &recorded_dark_names(snapshot),
-        hosts: &(&members | &snapshot.departed()),
+        data: &snapshot.record().own_entries(),
+        dark: &snapshot.record().dark_names,
+        hosts: &members.iter().copied().chain(departed.iter().map(String::as_str)).collect(),
     };
     let is_covered = |name: &str| {
-        let leads_into_a_member = contents.data.get(name).is_some_and(|host| members.contains(namespace_of(host)));
+        let leads_into_a_member = record.entries.get(name).is_some_and(|host| members.contains(namespace_of(host)));
         leads_into_a_member || alone.contains_key(name) || own.iter().any(|own| own.as_str() == name)
     };
-    contents.dark = dark::names(&published, is_covered, linger, now);
-    for name in contents.dark.keys() {
-        contents.data.insert(name.clone(), preview.dead_end(&alone, name));
+    record.dark_names = dark::names(&published, is_covered, linger, now);
+    for name in record.dark_names.keys() {
+        record.entries.insert(name.clone(), preview.dead_end(&alone, name));
     }
-    dark::shorten_record(&mut contents.dark, |name| {
-        contents.data.get(name).is_some_and(|host| members.contains(namespace_of(host)))
+    dark::shorten_record(&mut record.dark_names, |name| {
+        record.entries.get(name).is_some_and(|host| members.contains(namespace_of(host)))
     });
 
     let own_names_fit = problems.iter().all(|problem| problem.reason != Reason::MappingTooLarge);
-    if own_names_fit && mapping::fits(&contents.data) {
-        return contents;
+    if own_names_fit && mapping::fits(&record.entries) {
+        return record;
     }
     // With some of its own Services left out, the preview would get the base's in their place.
     let fault = format!("the base {} is left out, because the mapping would not fit in 1 MiB", base.id);
     problems.insert(0, Problem::new(Reason::MappingTooLarge, fault, Remedy::RemoveServices));
-    Contents { data: alone, ..Contents::default() }
+    Record { entries: alone, ..Record::default() }
 }
 
 /// What is wrong with the choice of a base.
@@ -139,14 +129,6 @@ pub(super) fn base_problem(snapshot: &Snapshot) -> Option<Problem> {
     base.has_base.then(|| Problem::new(Reason::NestedBase, fault, Remedy::CorrectBase))
 }
 
-fn recorded_dark_names(snapshot: &Snapshot) -> preview::DarkNames {
-    snapshot.live(Kind::ConfigMap).map(|configmap| preview::dark_names(&configmap.meta)).unwrap_or_default()
-}
-
-fn recorded_standing(snapshot: &Snapshot) -> Standing {
-    snapshot.live(Kind::ConfigMap).map_or(Standing::Plain, |configmap| Standing::recorded(&configmap.meta))
-}
-
 /// `None` if it takes a census to tell. A workspace that has lost all of its namespaces starts anew.
 fn next_standing(snapshot: &Snapshot, has_doubts: bool) -> Option<Standing> {
     if snapshot.members.is_empty() {
@@ -154,13 +136,13 @@ fn next_standing(snapshot: &Snapshot, has_doubts: bool) -> Option<Standing> {
     }
     let spec = &snapshot.spec;
     let has_settings = snapshot.annotations.accepted.is_some() || spec.base.is_some() || !spec.hosts.is_empty();
-    standing::next(recorded_standing(snapshot), has_settings, has_doubts, snapshot.memory.attempts.census.as_ref())
+    standing::next(snapshot.record().standing, has_settings, has_doubts, snapshot.memory.attempts.census.as_ref())
 }
 
 /// The hosts of the settings, and the published ones that they lack for a reason other than that somebody removed them.
 fn hosts(snapshot: &Snapshot, may_lack_some: bool, linger: &mut Linger) -> Hosts {
     let mut hosts = snapshot.settings.server.hosts.clone();
-    let mut lost = snapshot.published_settings().unwrap_or_default().hosts;
+    let mut lost = snapshot.record().parsed_settings().cloned().unwrap_or_default().hosts;
     lost.retain(|name, _| hosts.get(name).is_none_or(|target| Some(target) == settings::nowhere().as_ref()));
     if !lost.is_empty() && (may_lack_some || resource_deleted_at(snapshot).is_some_and(|time| linger.lasts(time))) {
         hosts.append(&mut lost);
@@ -172,32 +154,27 @@ fn hosts(snapshot: &Snapshot, may_lack_some: bool, linger: &mut Linger) -> Hosts
 fn resource_deleted_at(snapshot: &Snapshot) -> Option<Timestamp> {
     let resource = snapshot.stored_resource.as_ref().filter(|resource| is_untouched(resource))?;
     let made = resource.meta.creation_timestamp.as_ref()?.0;
-    let configmap_made = snapshot.live(Kind::ConfigMap)?.meta.creation_timestamp.as_ref()?.0;
+    let configmap_made = snapshot.objects.live(Kind::ConfigMap)?.meta.creation_timestamp.as_ref()?.0;
     (made > configmap_made).then_some(made)
 }
 
 /// What is published, for when the settings cannot be read. Namespaces that have left go, and new Services still win.
-pub(super) fn as_published(snapshot: &Snapshot) -> Contents {
-    let published = mapping::published(snapshot);
-    let mut contents = Contents {
-        data: mapping::without_departed(snapshot),
-        own_namespaces: snapshot.live(Kind::ConfigMap).map(own_namespaces).unwrap_or_default(),
-        base: snapshot.recorded(labels::BASE).map(str::to_owned),
-        dark: recorded_dark_names(snapshot),
-        standing: recorded_standing(snapshot),
-    };
+pub(super) fn as_published(snapshot: &Snapshot) -> Record {
+    let published = snapshot.record().own_entries();
+    let mut record =
+        Record { entries: mapping::without_departed(snapshot), move_progress: None, ..snapshot.record().clone() };
     let has_left = |name: &String, _: &mut String| member_named(&snapshot.members, &published, name).is_none();
-    for (name, _) in contents.own_namespaces.extract_if(.., has_left) {
-        contents.data.remove(&name);
+    for (name, _) in record.own_namespaces.extract_if(.., has_left) {
+        record.entries.remove(&name);
     }
-    if contents.base.is_some() {
+    if record.base.is_some() {
         let own_names = mapping::own_names(&snapshot.members, &published, &mut Vec::new());
         let mut services = own_names.clone();
         services.retain(|name, _| name.contains('.'));
         base::add_own_services(&snapshot.members, &own_names, &mut services);
-        contents.data.append(&mut services);
+        record.entries.append(&mut services);
     }
-    contents
+    record
 }
 
 impl Names {
@@ -206,9 +183,9 @@ impl Names {
         if let Some(hold) = &self.hold {
             return Some(hold.clone());
         }
-        let data: Option<MappingData> = snapshot.live(Kind::ConfigMap).and_then(|live| live.field("/data"));
-        let hosts = snapshot.published_settings().map(|settings| settings.hosts);
-        if data.as_ref() == Some(&self.contents.data) && hosts.as_ref() == Some(&self.hosts) {
+        let published = snapshot.record();
+        let has_hosts = published.parsed_settings().is_some_and(|settings| settings.hosts == self.hosts);
+        if published.entries == self.record.entries && has_hosts {
             return None;
         }
         let fault = "the workspace's latest Services and hosts are not published yet";

@@ -3,8 +3,10 @@
 //! A workspace that runs keeps its last good settings through a typo. A new one has none to keep, and without its base
 //! and its hosts its pods would call the real thing. So they wait.
 
+use dns_record::Standing;
+
 use crate::model::{
-    preview::{Census, Standing},
+    census::Census,
     problem::{Problem, Reason, Remedy},
     snapshot::{Base, BaseHosts},
 };

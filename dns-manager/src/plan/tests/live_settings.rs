@@ -18,9 +18,8 @@ impl Trial {
     }
 
     fn confirm(&mut self) {
-        let configmap = self.cluster.0.owned(Kind::ConfigMap, "home", "nameserver-a").unwrap().live.clone();
-        let mapping =
-            dns_mapping::Mapping::parse(configmap.field::<crate::model::report::MappingData>("/data").unwrap());
+        let configmap = self.cluster.0.owned(Kind::ConfigMap, "home", "nameserver-a").unwrap().clone();
+        let mapping = dns_mapping::Mapping::parse(&configmap.record.as_ref().unwrap().entries);
         let status = daemon::nameserver::Status {
             mapping_digest: Some(mapping.0.digest()),
             settings: Some(self.published()),

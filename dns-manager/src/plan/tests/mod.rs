@@ -13,10 +13,10 @@ use crate::{
     fixture::{Cluster, merged},
     index::Event,
     model::{
+        census::Census,
         labels,
         memory::{Attempts, Memory},
         object::Kind,
-        preview::Census,
         problem::Reason,
         rollout::Rollout,
     },
@@ -41,7 +41,7 @@ impl Trial {
         cluster.namespace("h1", "a", "shop", json!({}));
         let mut memory = Memory::default();
         let revision = rollout::revision(&cluster.snapshot("a").flags.nameserver);
-        memory.rollout = Rollout::new(revision, 1, [].into()).state(&WorkspaceId::of("a"), &[].into());
+        memory.rollout = Rollout::new(revision, 1, [].into()).state(&cluster.snapshot("a").own.owner, &[].into());
         memory.undeclared_since = Some(Timestamp::UNIX_EPOCH);
         Self {
             cluster,
@@ -174,7 +174,7 @@ fn a_new_workspace_gets_its_resource_then_its_service_then_the_rest_and_then_not
         trial.changes,
         "+WorkspaceDNS|+Service|+ConfigMap+NetworkPolicy+ServiceAccount+Role+RoleBinding+Deployment|"
     );
-    assert_eq!(trial.object(Kind::ConfigMap)["metadata"]["annotations"][labels::ADDRESSES], "10.96.0.5");
+    assert_eq!(trial.object(Kind::ConfigMap)["metadata"]["annotations"][dns_record::keys::ADDRESSES], "10.96.0.5");
     assert_eq!(trial.faults(), "Ready=Starting");
     let at_rest = trial.wait(3600).reconcile();
     assert!(trial.changes.is_empty() && at_rest.status.is_none() && at_rest.announcements.is_empty(), "{at_rest:?}");

@@ -8,6 +8,7 @@ use super::*;
 use crate::model::{
     pool::{Ledger, Pool},
     report::{Fault, Report},
+    rollout::RolloutState,
 };
 
 const POOL: Pool = Pool(0);
@@ -42,9 +43,10 @@ impl Trial {
     fn reconcile_pool(&mut self, pool: Pool) {
         (self.memory.attempts, self.changes) = (Attempts::default(), String::new());
         loop {
-            let mut memory = Memory { attempts: self.memory.attempts.clone(), ..Memory::default() };
-            memory.rollout.revision = rollout::pool_revision(&self.cluster.snapshot("a").flags.nameserver);
-            let plan = pool::plan(&self.cluster.0.pool_snapshot(pool, memory), self.now);
+            let snapshot = self.cluster.0.pool_snapshot(pool);
+            let rollout =
+                RolloutState { revision: rollout::pool_revision(&snapshot.flags.nameserver), ..Default::default() };
+            let plan = pool::plan(&snapshot, &rollout, &self.memory.attempts, self.now);
             if plan.changes.is_empty() {
                 return;
             }
@@ -100,7 +102,7 @@ impl Trial {
     }
 
     fn has_turn(&mut self) -> bool {
-        rollout::has_turn(&self.cluster.snapshot("a"))
+        rollout::has_turn(&self.cluster.snapshot("a").objects)
     }
 
     /// A new leader knows only what the cluster's objects say, and what it then hears from the pods.
@@ -166,7 +168,7 @@ fn a_move_into_a_pool_survives_a_new_leader_at_every_step() {
     assert!(trial.changes.contains("-Deployment") && !trial.changes.contains("-Role"), "{}", trial.changes);
     trial.run_pod("own", "nameserver-a", true);
     trial.reconcile();
-    assert_eq!(trial.object(Kind::ConfigMap)["metadata"]["annotations"][labels::REPLACED_PODS], "own");
+    assert_eq!(trial.object(Kind::ConfigMap)["metadata"]["annotations"][dns_record::keys::REPLACED_PODS], "own");
     trial.end_pods(&["p1", "p2"]);
     trial.change_leader();
     assert_eq!(
@@ -306,7 +308,7 @@ fn a_pools_old_pod_stays_until_no_slice_names_it() {
         trial.endpoints(endpoints);
         trial.reconcile_pool(POOL);
         let ledger = trial.cluster.0.owned(Kind::ConfigMap, "home", "pool-0").unwrap();
-        assert_eq!(ledger.live.annotation(labels::REPLACED_PODS), replaced, "{endpoints:?}");
+        assert_eq!(ledger.live.annotation(dns_record::keys::REPLACED_PODS), replaced, "{endpoints:?}");
     }
 }
 
@@ -323,7 +325,7 @@ fn a_stopping_pods_lame_duck_begins_only_when_no_slice_shows_it_as_serving() {
             trial.reconcile();
             trial.reconcile_pool(POOL);
             let configmap = trial.cluster.0.owned(Kind::ConfigMap, "home", name).unwrap();
-            assert_eq!(configmap.live.annotation(labels::UNROUTED_PODS), unrouted, "{name}");
+            assert_eq!(configmap.live.annotation(dns_record::keys::UNROUTED_PODS), unrouted, "{name}");
         }
     }
 }

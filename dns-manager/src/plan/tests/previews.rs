@@ -38,7 +38,7 @@ impl Trial {
 
     fn hosts(&mut self) -> String {
         self.reconcile();
-        let hosts = self.cluster.snapshot("a").published_settings().unwrap().hosts;
+        let hosts = self.cluster.snapshot("a").record().parsed_settings().unwrap().hosts.clone();
         Vec::from_iter(hosts.iter().map(|(name, target)| format!("{name}={}", target.items().join(",")))).join(" ")
     }
 
@@ -60,7 +60,7 @@ impl Trial {
     }
 
     fn set_base_of(&mut self, id: &str, base: &str) {
-        self.cluster.object(Kind::ConfigMap, id, json!({"metadata": {"annotations": {labels::BASE: base}}}));
+        self.cluster.object(Kind::ConfigMap, id, json!({"metadata": {"annotations": {dns_record::keys::BASE: base}}}));
     }
 }
 
@@ -164,7 +164,7 @@ fn a_bad_annotation_or_a_loop_leaves_the_last_good_settings_and_is_announced_onc
 fn a_field_that_the_operator_has_since_forbidden_is_not_kept_as_a_last_good_setting() {
     let mut trial = Trial::preview("--namespace-settings=hosts");
     let last = json!({"namespace": "h1", "settings": {"base": "staging"}}).to_string();
-    trial.edit(Kind::ConfigMap, json!({"metadata": {"annotations": {labels::ACCEPTED_SETTINGS: last}}}));
+    trial.edit(Kind::ConfigMap, json!({"metadata": {"annotations": {dns_record::keys::ACCEPTED_SETTINGS: last}}}));
     assert_eq!(trial.entries(), "shop=h1");
     assert!(trial.faults().contains("AnnotationAccepted=InvalidAnnotation"));
 }
@@ -362,7 +362,7 @@ fn a_new_preview_waits_for_a_base_that_waits_itself() {
     trial.cluster.namespace("s1", "staging", "shop", json!({}));
     trial.annotate("base: staging");
     assert_eq!(trial.faults(), "Ready=Starting");
-    let awaited = json!({"metadata": {"annotations": {labels::STANDING: "Awaited"}}});
+    let awaited = json!({"metadata": {"annotations": {dns_record::keys::STANDING: "Awaited"}}});
     trial.cluster.object(Kind::ConfigMap, "staging", awaited);
     trial.reconcile();
     assert_eq!(trial.faults(), "Ready=SettingsUnusable MappingComplete=BaseMissing");

@@ -13,7 +13,7 @@ use std::{
 };
 
 use daemon::{nameserver, watch::Change};
-use dns_mapping::{Mapping, Settings};
+use dns_record::{MappingData, Record};
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
@@ -38,10 +38,12 @@ struct WorkspaceConfigMap {
 impl WorkspaceConfigMap {
     fn of(configmap: &ConfigMap) -> Self {
         let id = configmap.labels().get(nameserver::WORKSPACE).cloned().unwrap_or_else(|| configmap.name_any());
+        // The entries are kept in a smaller form than the record's.
+        let record = Record::read(&configmap.metadata, MappingData::new());
         Self {
             workspace: WorkspaceId::new(&id),
-            settings: configmap.annotations().get(Settings::ANNOTATION).cloned(),
-            own_namespaces: configmap.annotations().get(Mapping::OWN_NAMESPACES).cloned().unwrap_or_default(),
+            own_namespaces: record.own_namespaces_text(),
+            settings: record.settings.map(|settings| settings.json),
             pairs: configmap.data.iter().flatten().collect(),
         }
     }

@@ -16,6 +16,8 @@ use tokio::{
     time::timeout,
 };
 
+use dns_mapping::Settings;
+
 use super::*;
 use crate::{
     Options,
