@@ -37,19 +37,20 @@ fn a_chart_owns_it_whether_it_comes_with_the_namespace_or_in_a_later_version() {
         write(&format!("templates/{workspace}.yaml"), release.member(workspace, "shop")[0].clone());
     }
     write("templates/dns-now.yaml", declared(&release, "now"));
-    // Helm waits for this pod's admission, which waits for the manager's own WorkspaceDNS.
+    // Helm waits for this pod's admission before it creates the WorkspaceDNS.
     write("templates/account.yaml", release.member("slow", "shop")[1].clone());
     write("templates/pod.yaml", pod(&release.host_name("slow-shop"), "bare", ""));
     write("templates/dns-slow.yaml", declared(&release, "slow"));
-    let install = || release.helm(&format!("upgrade --install app {}", chart.path().display()), "");
-    if sh("helm version --short").ok().starts_with("v3.") {
-        // Helm 3 does not apply over the one that the manager has made meanwhile.
-        install().refused("already exists");
-    }
-    install().ok();
+    let install = |flags: &str| release.helm(&format!("upgrade --install app {} {flags}", chart.path().display()), "");
+    install("").ok();
     release.await_condition("later", "Reconciled", "Reconciled");
     write("templates/dns-later.yaml", declared(&release, "later"));
-    install().ok();
+    if sh("helm version --short").ok().starts_with("v3.") {
+        install("").refused("invalid ownership metadata");
+        install("--take-ownership").ok();
+    } else {
+        install("").ok();
+    }
     for workspace in ["now", "slow", "later"] {
         assert_eq!(release.kubectl().get(&format!("wsdns {workspace}"))["spec"]["zone"], "declared.example");
     }

@@ -111,6 +111,8 @@ pub(super) struct Review {
     /// Whether OpenShift admitted it by its creator's rights. It would judge the lifting of a gate by ours.
     pub(super) needs_creators_rights: bool,
     pub(super) origin: Origin,
+    /// Whether no controller made it.
+    pub(super) is_bare: bool,
     /// The nameserver that admission gave the pod earlier, as its annotation says.
     pub(super) given: Option<String>,
     /// Only the fields that bear on DNS and on the gate.
@@ -138,6 +140,7 @@ impl Review {
         });
         Ok(Self {
             needs_creators_rights,
+            is_bare: owners.is_empty(),
             origin: Origin { is_hook, workload },
             uid,
             namespace,

@@ -7,7 +7,7 @@ use daemon::{
     http::{self, Response},
     process::one_line,
 };
-use dns_gate::{Clients, PodDns, WorkspaceId};
+use dns_gate::{Clients, PodDns, WorkspaceDNS, WorkspaceId};
 use http_body_util::BodyExt;
 use hyper::{Request, StatusCode, body::Incoming};
 use k8s_openapi::api::core::v1::PodSpec;
@@ -26,7 +26,11 @@ use super::{
     review::Review,
     tls,
 };
-use crate::{model::settings::Settings, replica::Replica};
+use crate::{
+    model::{memory::Memory, object::Kind, settings::Settings},
+    plan,
+    replica::Replica,
+};
 
 /// The API server opens one for each pod that waits.
 const MAX_CONNECTIONS: usize = 1024;
@@ -158,6 +162,17 @@ async fn admit(replica: &Replica, review: &Review) -> Result<Admitted, String> {
     }
 }
 
+/// Stands in for a WorkspaceDNS that the pod's own creator may be about to declare, and so cannot be waited for. Its
+/// gate is shut, and it has an address only if the Service has been made ahead.
+fn undeclared(replica: &Replica, id: &WorkspaceId) -> WorkspaceDNS {
+    let snapshot = replica.index.lock().snapshot(id, Memory::default());
+    let mut resource = WorkspaceDNS::new(id.as_str(), Default::default());
+    if snapshot.objects.get(Kind::ConfigMap).is_none() {
+        resource.status = Some(plan::pod_settings(&snapshot));
+    }
+    resource
+}
+
 /// The error says why the pod cannot be admitted yet. `name` is the workspace's name for the pod's namespace.
 async fn try_admit(
     replica: &Replica,
@@ -166,7 +181,10 @@ async fn try_admit(
     id: &WorkspaceId,
     name: &str,
 ) -> Result<Admitted, String> {
-    let resource = replica.index.lock().resource(id);
+    let mut resource = replica.index.lock().resource(id);
+    if resource.is_none() && review.is_bare {
+        resource = Some(undeclared(replica, id).into());
+    }
     let holds_every_pod = replica.index.lock().overrides_names(id);
     let namespace = Namespace { name, resource: resource.as_deref(), holds_every_pod };
     let mut admitted = match decision::decide(review, spec, &namespace, &replica.sync_target.namespace) {

@@ -1,21 +1,17 @@
 //! Reads the settings in a namespace's annotation. A tenant may have written it, so it is used whole or not at all.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::{collections::BTreeMap, fmt};
 
 use anyhow::{anyhow, bail, ensure};
-use clap::ValueEnum;
 use dns_gate::WorkspaceDNSSpec;
 use kube::api::ObjectMeta;
 use serde::{
     Deserialize, Deserializer,
     de::{Error, MapAccess, Visitor},
 };
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
-use super::{flags::Flags, labels, permit::Field, settings::Settings};
+use super::{flags::Flags, labels, permit::fields, schema::Setting, settings::Settings};
 
 const LARGEST: usize = 32 << 10;
 
@@ -53,7 +49,9 @@ fn parse(text: &str) -> anyhow::Result<WorkspaceDNSSpec> {
     };
     let read: Option<Written> =
         serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
-    Ok(read.unwrap_or_default().0)
+    let mut settings = read.unwrap_or_default().0;
+    settings.retain(|_, value| !value.is_null());
+    Ok(serde_json::from_value(settings.into())?)
 }
 
 /// What the API server checks for a WorkspaceDNS, what the manager does, and what the operator allows.
@@ -63,18 +61,10 @@ fn check(spec: WorkspaceDNSSpec, flags: &Flags) -> anyhow::Result<WorkspaceDNSSp
     }
     // The ConfigMap records them as JSON, where aliases are spelt out and a character may take six.
     ensure!(json!(spec).to_string().len() <= 2 * LARGEST, "it would take more than {} bytes as JSON", 2 * LARGEST);
-    let servers = spec.stub_zones.values().map(|servers| ("a stub zone", servers.len(), 1..=8));
-    let sizes = [
-        ("shares", spec.shares.len(), 0..=256),
-        ("own", spec.own.as_ref().map_or(0, Vec::len), 0..=256),
-        ("stubZones", spec.stub_zones.len(), 0..=32),
-        ("hosts", spec.hosts.len(), 0..=128),
-    ];
-    for (what, size, range) in sizes.into_iter().chain(servers) {
-        ensure!(range.contains(&size), "{what} has {size} entries, and may have {} to {}", range.start(), range.end());
+    let given = fields(&spec);
+    for setting in Setting::all() {
+        setting.shape.check_size(setting.name, given.get(setting.name).unwrap_or(&Value::Null))?;
     }
-    ensure!(spec.replicas.is_none_or(|replicas| (1..=50).contains(&replicas)), "replicas must be 1 to 50");
-    ensure!(spec.base.as_ref().is_none_or(|base| (1..=253).contains(&base.len())), "base must be a workspace's name");
     if let Some(Err(error)) = spec.zone.as_deref().map(str::parse::<dns_mapping::Zone>) {
         bail!("zone: {error}");
     }
@@ -88,7 +78,7 @@ fn check(spec: WorkspaceDNSSpec, flags: &Flags) -> anyhow::Result<WorkspaceDNSSp
 
 /// Unlike the resource's own reader, this refuses unknown fields, ignores letter case, and names the field at fault.
 #[derive(Default)]
-struct Written(WorkspaceDNSSpec);
+struct Written(Map<String, Value>);
 
 impl<'de> Deserialize<'de> for Written {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -104,64 +94,15 @@ impl<'de> Visitor<'de> for Written {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        let mut seen = BTreeSet::new();
         while let Some(key) = map.next_key::<String>()? {
-            let field = word::<Field>(&key).map_err(A::Error::custom)?;
-            if !seen.insert(field) {
-                return Err(A::Error::custom(format!("{field} is given twice")));
+            let Setting { name, shape } = Setting::named(&key).map_err(A::Error::custom)?;
+            let value = map.next_value_seed(shape).map_err(|error| A::Error::custom(format!("{name}: {error}")))?;
+            if self.0.insert(name.into(), value).is_some() {
+                return Err(A::Error::custom(format!("{name} is given twice")));
             }
-            self.take(field, &mut map).map_err(|error| A::Error::custom(format!("{field}: {error}")))?;
         }
         Ok(self)
     }
-}
-
-impl Written {
-    fn take<'de, A: MapAccess<'de>>(&mut self, field: Field, map: &mut A) -> Result<(), A::Error> {
-        fn next_word<'de, A: MapAccess<'de>, T: ValueEnum>(map: &mut A) -> Result<Option<T>, A::Error> {
-            map.next_value::<Option<String>>()?.as_deref().map(word).transpose().map_err(A::Error::custom)
-        }
-        let spec = &mut self.0;
-        match field {
-            Field::Base => spec.base = map.next_value()?,
-            Field::Own => spec.own = map.next_value::<Option<Names>>()?.map(Names::into_list),
-            Field::Hosts => spec.hosts = map.next_value::<Option<_>>()?.unwrap_or_default(),
-            Field::Shares => spec.shares = map.next_value::<Option<_>>()?.unwrap_or_default(),
-            Field::StubZones => spec.stub_zones = map.next_value::<Option<_>>()?.unwrap_or_default(),
-            Field::Zone => spec.zone = map.next_value()?,
-            Field::Replicas => spec.replicas = map.next_value()?,
-            Field::Isolation => spec.isolation = map.next_value()?,
-            Field::Unmapped => spec.unmapped = next_word(map)?,
-            Field::Clients => spec.clients = next_word(map)?,
-            Field::Mode => spec.mode = next_word(map)?,
-        }
-        Ok(())
-    }
-}
-
-/// People write one name without the list around it.
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a list of names, such as [db.shop, cache]")]
-enum Names {
-    One(String),
-    Many(Vec<String>),
-}
-
-impl Names {
-    fn into_list(self) -> Vec<String> {
-        match self {
-            Self::One(name) => vec![name],
-            Self::Many(names) => names,
-        }
-    }
-}
-
-fn word<T: ValueEnum>(text: &str) -> Result<T, String> {
-    T::from_str(text, true).map_err(|_| {
-        let known =
-            T::value_variants().iter().filter_map(T::to_possible_value).map(|known| known.get_name().to_owned());
-        format!("{text:.70?} is not one of {}", Vec::from_iter(known).join(", "))
-    })
 }
 
 #[cfg(test)]
@@ -192,7 +133,7 @@ mod tests {
     fn a_fault_is_named() {
         let many = String::from_iter((0..129).map(|n| format!("\n  h{n}: a.b")));
         for (text, cause) in [
-            ("bsae: staging", "\"bsae\" is not one of base, own, hosts"),
+            ("bsae: staging", "\"bsae\" is not one of base, clients, hosts"),
             ("own: [db.shop.svc]", "own: \"db.shop.svc\" is not NAMESPACE or SERVICE.NAMESPACE"),
             ("own: db.shop, cache", "is not NAMESPACE or SERVICE.NAMESPACE"),
             ("own: {db: shop}", "own: expected a list"),
@@ -201,10 +142,10 @@ mod tests {
             ("base: [staging]", "base: "),
             ("base: a\nBASE: b", "base is given twice"),
             ("base: a\n---\nbase: b", "document"),
-            ("base: ''", "base must be"),
+            ("base: ''", "base has 0 characters, and may have 1 to 253"),
             ("replicas: two", "replicas: "),
             ("replicas: 0", "1 to 50"),
-            ("mode: shared", "mode: \"shared\" is not one of dedicated, pooled"),
+            ("mode: shared", "mode: \"shared\" is not one of Dedicated, Pooled"),
             ("zone: a..b", "not a zone"),
             ("hosts: {a.example: {b: c}}", "is not one SERVICE.NAMESPACE"),
             (&format!("shares: {{a: \"{}b\"}}", "\\v".repeat(15_000)), "as JSON"),

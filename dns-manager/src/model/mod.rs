@@ -23,6 +23,7 @@ pub(crate) mod problem;
 pub(crate) mod report;
 pub(crate) mod rollout;
 pub(crate) mod rows;
+pub(crate) mod schema;
 pub(crate) mod selector;
 pub(crate) mod server;
 pub(crate) mod settings;

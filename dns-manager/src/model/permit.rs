@@ -3,32 +3,10 @@
 use std::fmt;
 
 use anyhow::{anyhow, ensure};
-use clap::ValueEnum;
 use dns_gate::{WorkspaceDNSSpec, WorkspaceId};
 use serde_json::{Map, Value, json};
 
-/// The fields of a WorkspaceDNS's spec that are settings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-#[value(rename_all = "camelCase")]
-pub(crate) enum Field {
-    Base,
-    Own,
-    Hosts,
-    Shares,
-    Unmapped,
-    Zone,
-    StubZones,
-    Replicas,
-    Isolation,
-    Clients,
-    Mode,
-}
-
-impl fmt::Display for Field {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_possible_value().iter().try_for_each(|value| f.write_str(value.get_name()))
-    }
-}
+use super::schema::Setting;
 
 /// The fields that a spec sets, by their published names.
 pub(crate) fn fields(spec: &WorkspaceDNSSpec) -> Map<String, Value> {
@@ -37,7 +15,8 @@ pub(crate) fn fields(spec: &WorkspaceDNSSpec) -> Map<String, Value> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Permit {
-    Field(Field),
+    /// A setting, with any value.
+    Setting(Setting),
     /// `base`, with this value only.
     Base(WorkspaceId),
 }
@@ -49,10 +28,11 @@ impl Permit {
             ensure!(!base.is_empty(), "expected a workspace after base=");
             return Ok(Some(Self::Base(WorkspaceId::from_name_or_id(base))));
         }
-        let field = || {
-            Field::from_str(text, true).map_err(|_| anyhow!("expected base=WORKSPACE, or one of {}", Permits::all()))
-        };
-        (!text.is_empty()).then(|| field().map(Self::Field)).transpose()
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let setting = Setting::named(text).map_err(|unknown| anyhow!("{unknown}, or base=WORKSPACE"))?;
+        Ok(Some(Self::Setting(setting)))
     }
 }
 
@@ -60,14 +40,14 @@ pub(crate) struct Permits(pub(super) Vec<Permit>);
 
 impl Permits {
     pub(super) fn all() -> Self {
-        Self(Field::value_variants().iter().copied().map(Permit::Field).collect())
+        Self(Setting::all().map(Permit::Setting).collect())
     }
 
     fn allow(&self, name: &str, value: &Value) -> bool {
         self.0.iter().any(|permit| match permit {
             // `own` only narrows what a base gives.
-            Permit::Field(Field::Base) | Permit::Base(_) if name == "own" => true,
-            Permit::Field(field) => field.to_string() == name,
+            Permit::Setting(Setting { name: "base", .. }) | Permit::Base(_) if name == "own" => true,
+            Permit::Setting(setting) => setting.name == name,
             Permit::Base(id) => name == "base" && value.as_str().map(WorkspaceId::from_name_or_id).as_ref() == Some(id),
         })
     }
@@ -87,7 +67,7 @@ impl Permits {
 impl fmt::Display for Permits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words = Vec::from_iter(self.0.iter().map(|permit| match permit {
-            Permit::Field(field) => field.to_string(),
+            Permit::Setting(setting) => setting.name.to_owned(),
             Permit::Base(id) => format!("base={id}"),
         }));
         f.write_str(&if words.is_empty() { "nothing".into() } else { words.join(", ") })

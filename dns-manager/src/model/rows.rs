@@ -37,6 +37,27 @@ impl From<&ObjectMeta> for Precedence {
 /// The settings in a namespace's annotation, or what is wrong with them.
 pub(crate) type NamespaceSettings = Arc<Result<WorkspaceDNSSpec, String>>;
 
+/// The Helm release that made a namespace.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct HelmRelease {
+    pub(crate) name: String,
+    pub(crate) namespace: String,
+    /// Whether it uses server-side apply, as Helm 4 does.
+    pub(crate) applies: bool,
+}
+
+impl HelmRelease {
+    fn of(object: &ObjectMeta) -> Option<Self> {
+        let [name, namespace] = labels::HELM_ANNOTATIONS.map(|key| object.annotations.as_ref()?.get(key).cloned());
+        let mut writers = object.managed_fields.iter().flatten();
+        let applies = writers.any(|writer| {
+            writer.operation.as_deref() == Some("Apply")
+                && writer.manager.as_deref().is_some_and(|name| name.starts_with("helm"))
+        });
+        Some(Self { name: name?, namespace: namespace?, applies })
+    }
+}
+
 #[derive(Clone, PartialEq)]
 pub(crate) struct NamespaceRow {
     pub(crate) uid: Option<String>,
@@ -44,19 +65,18 @@ pub(crate) struct NamespaceRow {
     pub(crate) membership: Membership,
     /// Only a member's are kept.
     pub(crate) labels: BTreeMap<String, String>,
-    /// The name and namespace of the Helm release that made it.
-    pub(crate) helm_release: Option<[String; 2]>,
+    pub(crate) helm_release: Option<HelmRelease>,
     pub(crate) settings: Option<NamespaceSettings>,
 }
 
 impl NamespaceRow {
     pub(crate) fn new(meta: ObjectMeta, membership: Membership, settings: Option<NamespaceSettings>) -> Self {
-        let [name, namespace] = labels::HELM_ANNOTATIONS.map(|key| meta.annotations.as_ref()?.get(key).cloned());
+        let helm_release = HelmRelease::of(&meta);
         Self {
             precedence: (&meta).into(),
             uid: meta.uid,
-            labels: meta.labels.filter(|_| membership != Membership::Outsider).unwrap_or_default(),
-            helm_release: name.zip(namespace).map(Into::into),
+            labels: if membership == Membership::Outsider { BTreeMap::new() } else { meta.labels.unwrap_or_default() },
+            helm_release,
             membership,
             settings,
         }

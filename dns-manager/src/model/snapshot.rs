@@ -20,7 +20,7 @@ use super::{
     pod::PodRow,
     pool::{Claim, Seat},
     problem::Problem,
-    rows::{NamespaceSettings, Precedence, ServiceRow},
+    rows::{HelmRelease, NamespaceSettings, Precedence, ServiceRow},
     settings::Settings,
     sync_target::SyncTarget,
 };
@@ -39,7 +39,7 @@ pub(crate) struct Member {
     pub(crate) unserved_pods: Vec<String>,
     /// Whether the webhook's selector, as it is registered, leaves the namespace out.
     pub(crate) bypasses_webhook: bool,
-    pub(crate) helm_release: Option<[String; 2]>,
+    pub(crate) helm_release: Option<HelmRelease>,
     pub(crate) settings: Option<NamespaceSettings>,
 }
 

@@ -8,7 +8,8 @@ use k8s_openapi::jiff::Timestamp;
 use super::time::remaining;
 use crate::model::{
     labels::{self, HELM_ANNOTATIONS, HELM_LABEL},
-    object::{Desired, Live},
+    object::{Desired, Kind, Live},
+    rows::HelmRelease,
     snapshot::Snapshot,
 };
 
@@ -20,7 +21,8 @@ const WAIT_FOR_HELM: Duration = Duration::from_secs(5);
 /// How much longer to leave the name free, for a workspace that has lacked a WorkspaceDNS `since`.
 pub(super) fn wait(snapshot: &Snapshot, since: Timestamp, now: Timestamp) -> Option<Duration> {
     let wait = if helm_release(snapshot).is_some() { WAIT_FOR_HELM } else { WAIT };
-    if snapshot.objects.by_kind.is_empty() { remaining(wait, since, now) } else { None }
+    let is_new = snapshot.objects.by_kind.keys().all(|kind| *kind == Kind::Service);
+    if is_new { remaining(wait, since, now) } else { None }
 }
 
 pub(super) fn resource(snapshot: &Snapshot) -> Desired {
@@ -28,15 +30,16 @@ pub(super) fn resource(snapshot: &Snapshot) -> Desired {
     let mut spec = WorkspaceDNSSpec::default();
     spec.workspace = (name != id).then(|| name.clone());
     let resource = Desired::new(&snapshot.sync_target.namespace, id, &WorkspaceDNS::new(id, spec));
-    // With these, a later version of the chart that made the namespace may declare the WorkspaceDNS too.
-    let Some([release, namespace]) = helm_release(snapshot) else { return resource };
+    // With these, a later version of the chart that made the namespace may declare the WorkspaceDNS too. Helm 3
+    // would take it over without writing the chart's spec, so it is left to refuse.
+    let Some(release) = helm_release(snapshot).filter(|release| release.applies) else { return resource };
     resource
         .label(HELM_LABEL.0, HELM_LABEL.1)
-        .annotate(HELM_ANNOTATIONS[0], release)
-        .annotate(HELM_ANNOTATIONS[1], namespace)
+        .annotate(HELM_ANNOTATIONS[0], &release.name)
+        .annotate(HELM_ANNOTATIONS[1], &release.namespace)
 }
 
-fn helm_release(snapshot: &Snapshot) -> Option<&[String; 2]> {
+pub(super) fn helm_release(snapshot: &Snapshot) -> Option<&HelmRelease> {
     snapshot.members.iter().min_by_key(|member| member.precedence)?.helm_release.as_ref()
 }
 

@@ -38,6 +38,7 @@ pub(crate) use self::{
     change::{Change, UseCheck, WorkspacePods},
     events::Announcement,
     freshness::can_be_asked,
+    status::pod_settings,
 };
 use crate::model::{problem::Problem, rollout::Place, snapshot::Snapshot};
 

@@ -18,7 +18,7 @@ use super::{
     nameserver_policy,
     preview::{self, Names},
     rollout::{self, Version},
-    service::service,
+    service::{self, service},
     workload,
     zone::{self, FormerZones},
 };
@@ -107,6 +107,9 @@ impl Planner<'_> {
         self.plan.declaration_wait = declaration::wait(self.snapshot, since, self.now);
         if self.plan.declaration_wait.is_none() {
             self.changes.write(&declaration::resource(self.snapshot), None);
+        } else if declaration::helm_release(self.snapshot).is_some() {
+            // Helm creates a chart's bare Pods before its WorkspaceDNS, and their admission needs an address.
+            self.changes.keep(&service::address_only(self.snapshot));
         }
     }
 

@@ -75,6 +75,13 @@ pub(super) fn service(snapshot: &Snapshot, seat: Option<Seat>) -> Desired {
     }
 }
 
+/// A Service that leads nowhere yet, for a workspace whose mode is not known.
+pub(super) fn address_only(snapshot: &Snapshot) -> Desired {
+    let mut service = service(snapshot, None);
+    service.body["spec"]["selector"] = Value::Null;
+    service
+}
+
 /// The namespaces whose pods may have the nameserver's address.
 pub(super) fn served_namespaces(snapshot: &Snapshot) -> BTreeSet<String> {
     let members = snapshot.members.iter().map(|member| member.host().to_owned());

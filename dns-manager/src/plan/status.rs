@@ -39,8 +39,8 @@ pub(super) fn serving_since(snapshot: &Snapshot, now: Timestamp) -> Option<Times
     (snapshot.endpoints.serving && !was_ready).then(|| snapshot.memory.serving_since.unwrap_or(now))
 }
 
-/// `is_proxied` says that kube-proxy has had its time.
-pub(super) fn status(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Timestamp) -> WorkspaceDNSStatus {
+/// The part of the status that pods' DNS settings are made from.
+pub(crate) fn pod_settings(snapshot: &Snapshot) -> WorkspaceDNSStatus {
     let has_objects = Kind::NAMESERVER.iter().any(|kind| snapshot.objects.get(*kind).is_some());
     let mut status = WorkspaceDNSStatus::default();
     if has_objects || !snapshot.members.is_empty() {
@@ -50,6 +50,12 @@ pub(super) fn status(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, 
     let host_nameservers = BTreeSet::from_iter(snapshot.host.dns_addresses.iter().map(SocketAddr::ip));
     status.host_nameservers = host_nameservers.iter().map(ToString::to_string).collect();
     status.node_searches = snapshot.sync_target.node_searches.clone();
+    status
+}
+
+/// `is_proxied` says that kube-proxy has had its time.
+pub(super) fn status(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Timestamp) -> WorkspaceDNSStatus {
+    let mut status = pod_settings(snapshot);
     status.namespaces = open_namespaces(snapshot);
     status.namespace_count = status.namespaces.len().try_into().unwrap_or(i32::MAX);
     status.pool = snapshot.seat_in_use().map(|seat| seat.pool.to_string());

@@ -1,6 +1,8 @@
 {{/* The forms of values. The schema could check them too, but its message would be a regular expression. */}}
 {{- $v := .Values }}
 {{- $label := "[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?" }}
+{{- $crd := .Files.Get "crds/workspacedns.yaml" | fromYaml }}
+{{- $settings := without (keys (first $crd.spec.versions).schema.openAPIV3Schema.properties.spec.properties) "workspace" }}
 {{- $forms := dict
   "zone" (list (printf "%s([.]%s)*[.]?" $label $label) "a DNS zone, such as cluster.local")
   "duration" (list "([0-9]+(ms|s|m|h|d) ?)+" "a duration with its unit, such as 1500ms or 5m")
@@ -10,7 +12,7 @@
   "cidr" (list "[0-9.]+/([12]?[0-9]|3[0-2])|[0-9a-fA-F.]*:[0-9a-fA-F:.]*/([1-9]?[0-9]|1[01][0-9]|12[0-8])" "a network, such as 10.244.0.0/16")
   "host" (list "([*][.])?[-_a-zA-Z0-9]{1,63}([.][-_a-zA-Z0-9]{1,63})*[.]?" "a domain name, or *. and a domain name")
   "target" (list (printf "%s[.]%s|([0-9]{1,3}[.]){3}[0-9]{1,3}|[0-9a-fA-F.]*:[0-9a-fA-F:.]*:[0-9a-fA-F:.]*" $label $label) "SERVICE.NAMESPACE or an IP address")
-  "permit" (list "base(=[^,]+)?|own|hosts|shares|unmapped|zone|stubZones|replicas|isolation|clients|mode" "a field of a WorkspaceDNS's spec, or base=WORKSPACE")
+  "permit" (list (printf "base=[^,]+|%s" (join "|" $settings)) "a field of a WorkspaceDNS's spec, or base=WORKSPACE")
   "service" (list (printf "%s/%s" $label $label) "NAMESPACE/NAME") }}
 {{- $shares := dict }}
 {{- range $name, $host := $v.defaults.shares }}{{ if $host }}{{ $_ := set $shares $name $host }}{{ end }}{{ end }}

@@ -186,10 +186,11 @@ fn a_new_workspaces_owner_has_a_moment_to_declare_its_resource_and_helm_may_take
     trial.memory.undeclared_since = None;
     assert_eq!(trial.reconcile().next, Next::After(Duration::from_millis(500), Priority::Urgent));
     let release = json!({labels::HELM_ANNOTATIONS[0]: "app", labels::HELM_ANNOTATIONS[1]: "apps"});
-    trial.cluster.namespace("h1", "a", "shop", json!({"annotations": release}));
+    let by_helm_4 = json!([{"manager": "helm", "operation": "Apply"}]);
+    trial.cluster.namespace("h1", "a", "shop", json!({"annotations": release, "managedFields": by_helm_4}));
     trial.memory.undeclared_since = Some(trial.now);
     assert_eq!(trial.wait(1).reconcile().next, Next::After(Duration::from_secs(4), Priority::Urgent));
-    assert_eq!(trial.changes, "");
+    assert_eq!(trial.changes, "+Service|");
     trial.wait(4).reconcile();
     assert_eq!(trial.object(Kind::WorkspaceDNS)["metadata"]["annotations"][labels::HELM_ANNOTATIONS[0]], "app");
 }
