@@ -27,6 +27,8 @@ use crate::{
 
 /// Each kind on each side, and the workspace's namespaces.
 const LISTS: usize = 2 * Kind::ALL.len() + 1;
+/// Small, since the API server loads a page's whole objects even when it sends only their metadata.
+const PAGE: u32 = 50;
 
 #[derive(Default)]
 pub(crate) struct Watches {
@@ -122,7 +124,7 @@ impl Watches {
             note(&key);
             self.queue.extend([key]);
         };
-        let mut changes = pin!(watch::follow(side, api, selection));
+        let mut changes = pin!(watch::follow(side, api, selection.page_size(PAGE)));
         let (mut known, mut listed) = (HashMap::new(), false);
         while let Some(change) = changes.next().await {
             match change {
@@ -144,7 +146,7 @@ impl Watches {
     async fn follow_namespaces(&self, workspace: &Client) {
         let api = Api::<Namespace>::all(skim::client(workspace, &shape::NAMESPACE));
         let mut changes =
-            pin!(watch::follow("the workspace's namespaces", api, watcher::Config::default().page_size(50)));
+            pin!(watch::follow("the workspace's namespaces", api, watcher::Config::default().page_size(PAGE)));
         let mut listed = false;
         while let Some(change) = changes.next().await {
             let mut namespaces = self.namespaces.lock();

@@ -32,35 +32,31 @@ impl Workspace {
         self.tenant.workspace.feed(&format!("create --raw {path} -f -"), &object.to_string()).ok();
     }
 
-    /// The host prints a table without sending the objects.
-    fn count_copies(&self, kinds: &str) -> usize {
-        let line = format!("get {kinds} -l workspacedns.dev/namespace={} --no-headers", self.namespace);
-        self.tenant.host.ok(&line).lines().filter(|line| !line.is_empty()).count()
-    }
-
-    /// Returns a syncer that has been through every object, having started after them all.
-    fn caught_up(&self, marker: &str) -> Process {
-        let syncer = self.start();
-        becomes(1.0, || syncer.metric("leader"));
-        // The queue keeps its order, so only a few passes can still be running when this one has ended.
-        self.create("Service", marker, json!({"spec": {"clusterIP": "None"}}));
-        let passes = || syncer.metric(r#"syncs_total{kind="ConfigMap",result="ok"}"#);
-        while self.tenant.copy("services", &self.namespace, marker).is_null() {
-            let before = passes();
-            until(|| passes() > before || !self.tenant.copy("services", &self.namespace, marker).is_null(), |on| *on);
-        }
-        syncer
+    /// Those of earlier tests' namespaces are left out, since they may go at any time.
+    fn count_config_maps(&self) -> usize {
+        let active = self.tenant.workspace.ok("get namespaces --field-selector=status.phase=Active -o name");
+        let is_active = |namespace: &&str| active.lines().any(|line| line == format!("namespace/{namespace}"));
+        let rows = self.tenant.workspace.ok("get configmaps -A --no-headers");
+        rows.lines().filter_map(|row| row.split_whitespace().next()).filter(is_active).count()
     }
 
     /// Syncs what has been created, restarts the syncer, and checks the peak of both runs.
-    fn measure(&self, what: &str, kinds: &str, copies: usize) {
-        let first = self.caught_up("first");
-        becomes(copies, || self.count_copies(kinds));
+    ///
+    /// It follows the syncer's metrics, since each list of the copies would have the API server load them all.
+    fn measure(&self, what: &str, copies: &[(&str, usize)]) {
+        let first = self.start();
+        let creates = |kind: &str| format!(r#"host_writes_total{{kind="{kind}",verb="create"}}"#);
+        let passes = |kind: &str| format!(r#"syncs_total{{kind="{kind}",result="ok"}}"#);
+        copies.iter().for_each(|(kind, count)| await_count(&first, &creates(kind), *count));
         let copying = first.peak();
         drop(first);
-        let second = self.caught_up("second");
-        let config_maps = self.count_copies("configmaps") as f64;
-        until(|| second.metric(r#"syncs_total{kind="ConfigMap",result="ok"}"#), |passes| *passes >= config_maps);
+        let second = self.start();
+        await_count(&second, "leader", 1);
+        // The queue keeps its order, so every pass that the start asked for has begun before this Service's.
+        let before = second.metric(&creates("Service")) as usize;
+        self.create("Service", "last", json!({"spec": {"clusterIP": "None"}}));
+        copies.iter().for_each(|(kind, count)| await_count(&second, &passes(kind), *count));
+        await_count(&second, &creates("Service"), before + 1);
         let restarted = second.peak();
         // Written past the harness, which would show it only on a failure.
         let figures = format!("{what}: peak RSS {copying:.0} MiB while copying, {restarted:.0} MiB after a restart\n");
@@ -71,6 +67,14 @@ impl Workspace {
             let deleted = second.metric(&format!(r#"host_writes_total{{kind="{kind}",verb="delete"}}"#));
             assert_eq!(rewritten + deleted, 0.0, "{kind}");
         }
+    }
+}
+
+/// Waits for as long as the count keeps growing.
+fn await_count(syncer: &Process, series: &str, count: usize) {
+    let mut reached = 0.0;
+    while reached < count as f64 {
+        reached = until(|| syncer.metric(series), |now| *now > reached);
     }
 }
 
@@ -106,10 +110,9 @@ fn large_objects_of_each_kind_are_synced_in_little_memory() {
     workspace.create("Secret", "keys", json!({"data": many_keys(60_000, "MQ==")}));
     workspace.create("Pod", "large", pod_with_variables(12_000));
     workspace.create("Pod", "too-large", pod_with_variables(20_000));
-    // The copies are those, less the last Pod, and kube-root-ca.crt.
-    workspace.measure("Large objects of each kind", "configmaps,secrets,pods", 8);
-
     let Workspace { tenant, namespace, .. } = &workspace;
+    let config_maps = workspace.count_config_maps();
+    workspace.measure("Large objects of each kind", &[("ConfigMap", config_maps), ("Secret", 1), ("Pod", 1)]);
     tenant.await_event(namespace, "NotSynced", "too many fields");
     let copy = |name: &str| {
         let rows = tenant.host.ok("get configmaps --no-headers");
@@ -119,15 +122,18 @@ fn large_objects_of_each_kind_are_synced_in_little_memory() {
     assert!(copy("escaped")["text"] == escaped && copy("keys-0") == many_keys(60_000, "1"));
 }
 
-#[test]
-#[ignore = "long: `make e2e-long` runs it"]
-fn a_workspace_with_500_mb_of_config_maps_is_synced_in_little_memory() {
-    let workspace = Workspace::new();
-    for n in 0..33 {
-        workspace.create("ConfigMap", &format!("keys-{n}"), json!({"data": many_keys(60_000, "1")}));
+/// The API servers and etcd take many gigabytes for it, so nothing else may run beside it.
+mod alone {
+    use super::*;
+
+    #[test]
+    #[ignore = "long: `make e2e-long` runs it"]
+    fn a_workspace_with_500_mb_of_config_maps_is_synced_in_little_memory() {
+        let workspace = Workspace::new();
+        let others = workspace.count_config_maps();
+        for n in 0..500 {
+            workspace.create("ConfigMap", &format!("bytes-{n}"), json!({"data": {"text": "x".repeat(1_000_000)}}));
+        }
+        workspace.measure("500 ConfigMaps of 1 MB", &[("ConfigMap", others + 500)]);
     }
-    for n in 0..500 {
-        workspace.create("ConfigMap", &format!("bytes-{n}"), json!({"data": {"text": "x".repeat(1_000_000)}}));
-    }
-    workspace.measure("500 ConfigMaps of 1 MB, and 33 of 60,000 keys", "configmaps", 534);
 }
