@@ -137,9 +137,9 @@ start() {
     workspace-coredns-[123]) program=coredns args=(-conf "$DIR/workspace-$n.Corefile") ;;
     *) fail "no part named $1" ;;
   esac
-  # Fewer garbage collections leave more of a small machine to the tests.
+  # Fewer garbage collections leave more of a small machine to the tests, until a part has a great deal to hold.
   # shellcheck disable=SC2016  # The node's shell expands these.
-  GOGC=250 on_node setsid -f sh -c 'echo $$ >"$0"; exec "$@"' "$DIR/$NODE/$1.pid" "$program" "${args[@]}" \
+  GOGC=250 GOMEMLIMIT=2500MiB on_node setsid -f sh -c 'echo $$ >"$0"; exec "$@"' "$DIR/$NODE/$1.pid" "$program" "${args[@]}" \
     </dev/null >>"$DIR/log/$NODE-$1.log" 2>&1
 }
 

@@ -3,6 +3,7 @@
 mod live_settings;
 mod pools;
 mod previews;
+mod stored;
 
 use daemon::watch;
 use dns_gate::WorkspaceId;
