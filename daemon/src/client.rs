@@ -41,7 +41,9 @@ fn connect_with(
     let namespace = config.default_namespace.clone();
     let inner = Client::try_from(config)?;
     let service = tower::service_fn(move |request| {
-        let (inner, permit, on_success) = (inner.clone(), permit.clone(), on_success.clone());
+        let inner = inner.clone();
+        let permit = permit.clone();
+        let on_success = on_success.clone();
         async move {
             let attempt = |request| async {
                 permit().map_err(|refusal| kube::Error::Service(refusal.into()))?;
@@ -85,7 +87,8 @@ mod tests {
 
     /// The last status, and the second at which each attempt was made.
     async fn attempts(replies: &[(u16, &str)]) -> (u16, Vec<u64>) {
-        let (start, times) = (Instant::now(), RefCell::new(Vec::new()));
+        let start = Instant::now();
+        let times = RefCell::new(Vec::new());
         let attempt = async |request: Request<Body>| {
             assert_eq!(request.into_body().collect_bytes().await.unwrap(), "body");
             let (status, wait) = replies[times.borrow().len().min(replies.len() - 1)];

@@ -76,7 +76,8 @@ pub async fn converse<F>(
 /// Serves `/healthz`, `/readyz`, `/metrics` and `/status`.
 pub async fn serve(listener: TcpListener, program: Arc<impl Observed>) -> Infallible {
     crate::connections::accept(&listener, MAX_CONNECTIONS, |stream, peer| {
-        let (program, is_local) = (program.clone(), peer.ip().to_canonical().is_loopback());
+        let program = program.clone();
+        let is_local = peer.ip().to_canonical().is_loopback();
         converse(stream, Duration::from_secs(10), move |request| {
             let program = program.clone();
             async move {

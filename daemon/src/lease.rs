@@ -218,7 +218,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn leadership_ends_by_the_clock_alone_and_before_the_lease_does() {
-        let (start, (sender, receiver)) = (Instant::now(), watch::channel(Some(Instant::now() + TRUSTED_FOR)));
+        let start = Instant::now();
+        let (sender, receiver) = watch::channel(Some(Instant::now() + TRUSTED_FOR));
         let leadership = Leadership(receiver);
         assert!(leadership.holds());
         leadership.lost().await;

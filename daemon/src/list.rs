@@ -14,7 +14,8 @@ pub async fn filter_map<K, T>(
 where
     K: Clone + DeserializeOwned + Debug,
 {
-    let (mut params, mut kept) = (params.limit(250), Vec::new());
+    let mut params = params.limit(250);
+    let mut kept = Vec::new();
     loop {
         let page = api.list(&params).await?;
         kept.extend(page.items.into_iter().filter_map(&mut keep));

@@ -134,7 +134,8 @@ impl<K: Clone + Ord + Hash> Schedule<K> {
         }
         let bulk_running = self.running.values().filter(|priority| **priority == Priority::Bulk).count();
         let first = |line| self.line.range((line, 0)..=(line, u64::MAX)).next().map(|(place, _)| *place);
-        let bulk = first(Priority::Bulk).filter(|_| bulk_running < concurrency.div_ceil(BULK_SHARE));
+        let has_room_for_bulk = bulk_running < concurrency.div_ceil(BULK_SHARE);
+        let bulk = if has_room_for_bulk { first(Priority::Bulk) } else { None };
         let bulk_has_its_worker = bulk_running > 0 || self.running.is_empty();
         let place =
             if bulk_has_its_worker { first(Priority::Urgent).or(bulk) } else { bulk.or(first(Priority::Urgent)) }?;
@@ -227,7 +228,8 @@ mod tests {
 
     #[test]
     fn an_urgent_timer_rings_for_a_key_that_waits_in_the_bulk_line() {
-        let (mut schedule, now) = (schedule(&[1]), Instant::now());
+        let mut schedule = schedule(&[1]);
+        let now = Instant::now();
         assert_eq!(schedule.start(8), Some(1));
         [2, 3, 4, 1].into_iter().for_each(|key| schedule.want(key, Bulk));
         schedule.finish(1, Next::After(Duration::ZERO, Urgent), now);

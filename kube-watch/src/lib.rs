@@ -56,7 +56,7 @@ impl Backoff {
     }
 
     fn fail(&mut self, now: Instant) -> Duration {
-        let last = self.last.filter(|_| self.is_failing(now));
+        let last = if self.is_failing(now) { self.last } else { None };
         let delay = last.map_or(FIRST_RETRY, |(_, delay)| LONGEST_RETRY.min(delay * 2));
         self.last = Some((now, delay));
         delay
@@ -108,7 +108,8 @@ mod tests {
 
     #[test]
     fn the_delay_grows_to_a_limit_and_starts_over_only_after_a_healthy_spell() {
-        let (mut backoff, mut now) = (Backoff::default(), Instant::now());
+        let mut backoff = Backoff::default();
+        let mut now = Instant::now();
         let delays = [0, 1, 1, 14, 1, 1, 15, 1].map(|seconds| {
             now += Duration::from_secs(seconds);
             backoff.fail(now).as_millis()

@@ -90,8 +90,8 @@ async fn repeat(syncer: &Syncer, events: &Api<Event>, name: &str) -> kube::Resul
     if event.involved_object.uid != copy.uid() || !names::is_copy_of(&copy, &source) {
         return Ok(());
     }
-    let (wanted, api) =
-        (translated(kind, event, &source, &copy), Api::<Event>::namespaced(syncer.workspace.clone(), &key.namespace));
+    let wanted = translated(kind, event, &source, &copy);
+    let api = Api::<Event>::namespaced(syncer.workspace.clone(), &key.namespace);
     match api.get_opt(&wanted.name_any()).await? {
         None => api.create(&PostParams::default(), &wanted).await.map(drop),
         Some(old) if (old.count, &old.message) == (wanted.count, &wanted.message) => Ok(()),
@@ -101,7 +101,8 @@ async fn repeat(syncer: &Syncer, events: &Api<Event>, name: &str) -> kube::Resul
 
 fn translated(kind: Kind, event: Event, source: &DynamicObject, copy: &DynamicObject) -> Event {
     let name = format!("spec-syncer.{}", names::hash(&event.uid().unwrap_or_default()));
-    let (series, first) = (event.series.unwrap_or_default(), event.event_time.map(|time| Time(time.0)));
+    let series = event.series.unwrap_or_default();
+    let first = event.event_time.map(|time| Time(time.0));
     let component = event.source.and_then(|source| source.component).or(event.reporting_component);
     Event {
         metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },

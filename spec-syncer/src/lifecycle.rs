@@ -85,8 +85,11 @@ pub(crate) fn is_scheduled(pod: &DynamicObject) -> bool {
 /// The grace period to delete a terminating Pod's copy with, if a deletion is due. `Some(None)` is the copy's own.
 pub(crate) fn grace(source: &DynamicObject, copy: &DynamicObject) -> Option<Option<u32>> {
     // A Pod without a node always shows 0. For the host, 0 would drop the copy while its containers still ran.
-    let asked =
-        source.metadata.deletion_grace_period_seconds.filter(|_| is_scheduled(source)).map(|seconds| seconds.max(1));
+    let asked = if is_scheduled(source) {
+        source.metadata.deletion_grace_period_seconds.map(|seconds| seconds.max(1))
+    } else {
+        None
+    };
     let is_sooner = asked.zip(copy.metadata.deletion_grace_period_seconds).is_some_and(|(asked, given)| asked < given);
     (!is_terminating(copy) || is_sooner).then(|| asked.map(|seconds| seconds.try_into().unwrap_or(u32::MAX)))
 }

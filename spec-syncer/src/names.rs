@@ -94,7 +94,8 @@ pub(crate) fn pod_of_tokens(secret: &ObjectMeta, workspace: &WorkspaceId) -> Opt
 
 fn marked_source(kind: Kind, copy: &ObjectMeta, workspace: &WorkspaceId) -> Option<SourceKey> {
     let annotations = copy.annotations.as_ref()?;
-    let (namespace, name) = (annotations.get(SOURCE_NAMESPACE)?.clone(), annotations.get(SOURCE_NAME)?.clone());
+    let namespace = annotations.get(SOURCE_NAMESPACE)?.clone();
+    let name = annotations.get(SOURCE_NAME)?.clone();
     (annotations.get(SYNCED_FROM)? == workspace.as_str()).then_some(SourceKey { kind, namespace, name })
 }
 

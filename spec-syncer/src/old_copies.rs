@@ -56,7 +56,10 @@ fn add_moved_keys(copy: &mut ObjectMeta) -> Option<()> {
     let labels = copy.labels.as_ref()?;
     let moved = names::plain_label_keys(copy).filter_map(|key| Some((names::pod_label(key), labels.get(key)?.clone())));
     let missing = Vec::from_iter(moved.filter(|(key, _)| !labels.contains_key(key)));
-    let written = copy.annotations.as_mut()?.get_mut(names::LABEL_KEYS).filter(|_| !missing.is_empty())?;
+    if missing.is_empty() {
+        return None;
+    }
+    let written = copy.annotations.as_mut()?.get_mut(names::LABEL_KEYS)?;
     written.extend(missing.iter().flat_map(|(key, _)| [",", key]));
     copy.labels.as_mut().map(|labels| labels.extend(missing))
 }

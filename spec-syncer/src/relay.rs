@@ -27,7 +27,8 @@ pub(crate) async fn serve(listener: TcpListener, workspace: &Config, failures: &
         warn!(%address, "pods' calls go straight to this address, without the kubeconfig's proxy or path");
     }
     let relay = |mut client, _| {
-        let (address, failures) = (address.clone(), failures.clone());
+        let address = address.clone();
+        let failures = failures.clone();
         async move {
             match connect(&address).await {
                 Ok(mut server) => _ = copy_bidirectional(&mut client, &mut server).await,

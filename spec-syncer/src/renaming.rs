@@ -9,7 +9,8 @@ pub(crate) struct Renaming(Vec<(String, String)>);
 
 impl Renaming {
     pub(crate) fn new(source: &DynamicObject, copy: &DynamicObject) -> Self {
-        let (namespace, host) = (source.namespace().unwrap_or_default(), copy.namespace().unwrap_or_default());
+        let namespace = source.namespace().unwrap_or_default();
+        let host = copy.namespace().unwrap_or_default();
         let mut pairs = Vec::from_iter(copy.uid().zip(source.uid()));
         let own = Vec::from_iter(references::ephemeral_claims(source).chain([source.name_any()]));
         let names = references::of(source).into_iter().map(|(_, name)| name).chain(own.iter().map(String::as_str));
@@ -28,7 +29,8 @@ impl Renaming {
 
     pub(crate) fn text(&self, text: &str) -> String {
         // One pass, since a tenant's name may itself hold a copy's.
-        let (mut renamed, mut rest) = (String::new(), text);
+        let mut renamed = String::new();
+        let mut rest = text;
         loop {
             let mut characters = rest.chars();
             if let Some((after, own)) = self.0.iter().find_map(|(host, own)| Some((rest.strip_prefix(host)?, own))) {
@@ -69,7 +71,8 @@ mod tests {
             let metadata = json!({"namespace": namespace, "name": "web", "uid": uid});
             serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
         });
-        let (web, login) = (host_name("shop", "web"), host_name("shop", "login"));
+        let web = host_name("shop", "web");
+        let login = host_name("shop", "login");
         let mut status = json!([{"message": format!("pod {web}_pod(2-2): secret \"{login}\", pod/{login}")}]);
         Renaming::new(&source, &copy).messages(&mut status);
         assert_eq!(status[0]["message"], "pod web_shop(1-1): secret \"login\", shop/login");

@@ -102,7 +102,8 @@ mod tests {
     #[test]
     fn a_secret_is_in_use_from_its_first_pod_to_its_last_and_must_then_settle_again() {
         let key = |name: &str| SourceKey { kind: Kind::Secret, namespace: "a".into(), name: name.into() };
-        let (mut uses, secret) = (SecretUse::default(), key("s"));
+        let mut uses = SecretUse::default();
+        let secret = key("s");
         for (pod, is_user, changes) in
             [("p", true, 1), ("p", true, 0), ("q", true, 0), ("p", false, 0), ("q", false, 1)]
         {

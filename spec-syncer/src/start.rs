@@ -53,10 +53,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         process = Process::connect(options) => Arc::new(process?),
         _ = signals.next() => return Ok(()),
     };
-    let (options, namespace) = (&process.options, &process.target.host_namespace);
+    let options = &process.options;
+    let namespace = &process.target.host_namespace;
     let host = client::connect(process.host.clone())?;
     let mut candidate = options.leader_elect.then(|| Candidate::new(host, namespace, LEASE, &options.pod_name));
-    let (leadership, stopping) = (candidate.as_ref().map(Candidate::leadership), watch::Sender::new(false));
+    let leadership = candidate.as_ref().map(Candidate::leadership);
+    let stopping = watch::Sender::new(false);
 
     let work = async {
         let campaign = async {

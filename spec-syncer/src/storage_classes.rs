@@ -13,10 +13,13 @@ use serde_json::json;
 const PROVISIONER: &str = "workspacedns.dev/host";
 
 pub(crate) async fn mirror(host: &Client, workspace: &Client) -> kube::Result<()> {
-    let (api, all) = (Api::<StorageClass>::all(workspace.clone()), ListParams::default());
-    let (of_host, present) = (Api::<StorageClass>::all(host.clone()).list(&all).await?, api.list(&all).await?);
+    let api = Api::<StorageClass>::all(workspace.clone());
+    let all = ListParams::default();
+    let of_host = Api::<StorageClass>::all(host.clone()).list(&all).await?;
+    let present = api.list(&all).await?;
     for class in &of_host {
-        let (name, allow_volume_expansion) = (class.name_any(), class.allow_volume_expansion);
+        let name = class.name_any();
+        let allow_volume_expansion = class.allow_volume_expansion;
         match present.iter().find(|other| other.name_any() == name) {
             None => {
                 let metadata = ObjectMeta { name: Some(name), ..ObjectMeta::default() };

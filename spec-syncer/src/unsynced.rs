@@ -46,7 +46,8 @@ async fn follow_kind(workspace: &Client, resource: ApiResource, note: String) {
         tokio::time::sleep(RECHECK).await;
     }
     let mut changes = pin!(watch::follow("a kind that is not synced", api, watcher::Config::default()));
-    let (event, mut told) = (Event::warning("NotSynced", note), HashSet::new());
+    let event = Event::warning("NotSynced", note);
+    let mut told = HashSet::new();
     while let Some(change) = changes.next().await {
         match change {
             Change::Put(object)

@@ -94,7 +94,7 @@ impl Watches {
             let copies = Api::namespaced_with(host.clone(), &target.host_namespace, &kind.resource());
             let ours = watcher::Config::default().labels(&format!("{}={}", names::SYNCED_FROM, target.workspace));
             let key = move |copy: &ObjectMeta| {
-                let tokens = || names::pod_of_tokens(copy, &target.workspace).filter(|_| kind == Kind::Secret);
+                let tokens = || if kind == Kind::Secret { names::pod_of_tokens(copy, &target.workspace) } else { None };
                 names::source_of(kind, copy, &target.workspace).or_else(tokens)
             };
             watches.push(self.follow_kind("the host", copies, ours, key, |_| {}).boxed_local());
@@ -125,7 +125,8 @@ impl Watches {
             self.queue.extend([key]);
         };
         let mut changes = pin!(watch::follow(side, api, selection.page_size(PAGE)));
-        let (mut known, mut listed) = (HashMap::new(), false);
+        let mut known = HashMap::new();
+        let mut listed = false;
         while let Some(change) = changes.next().await {
             match change {
                 Change::Put(object) => {
@@ -172,7 +173,8 @@ impl Watches {
     /// Queues what the gate, or the labels of a namespace, can affect.
     fn revisit(&self, relabelled: Option<&str>) {
         self.queue.extend(self.policies.lock().iter().cloned());
-        let (pods, scheduled) = (self.pods.lock(), self.scheduled.lock());
+        let pods = self.pods.lock();
+        let scheduled = self.scheduled.lock();
         let affected = |key: &&SourceKey| Some(key.namespace.as_str()) == relabelled || !scheduled.contains(key);
         self.queue.extend(pods.iter().filter(affected).cloned());
     }

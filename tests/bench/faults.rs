@@ -111,7 +111,9 @@ fn noisy_tenant() {
 
 /// Makes and deletes Services that each change the mapping, and returns how many in a second.
 fn churn(namespace: &str, done: &AtomicBool) -> f64 {
-    let (client, count, start) = (ApiClient::connect(), Cell::new(0.0), Instant::now());
+    let client = ApiClient::connect();
+    let count = Cell::new(0.0);
+    let start = Instant::now();
     let numbers = (0..).take_while(|_| !done.load(Relaxed) && start.elapsed() < PATIENCE);
     client.block_on(client.for_each(numbers, async |n: u32| {
         let name = format!("s{n}");

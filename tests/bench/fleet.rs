@@ -19,7 +19,8 @@ impl Manager {
 
     /// Returns once it leads and has gone over `workspaces`, with when it began to lead.
     fn start(home: &str, workspaces: usize) -> (Self, Instant) {
-        let (start, manager) = (Instant::now(), Self::launch(home, "--image none"));
+        let start = Instant::now();
+        let manager = Self::launch(home, "--image none");
         while manager.metric("reconcile_duration_seconds_count") < workspaces as f64
             || manager.metric(r#"workspaces{state="not_ready"}"#) < workspaces as f64
             || manager.metric(r#"rollout_workspaces{state="current"}"#) < workspaces as f64
@@ -76,7 +77,8 @@ fn build(client: &ApiClient, workspaces: usize) -> (Manager, f64) {
 
 /// Times a plain client that creates copies of a fleet's objects.
 fn copy(client: &ApiClient, workspaces: usize) -> f64 {
-    let (home, copy) = (format!("fleet-{workspaces}"), format!("copy-{workspaces}"));
+    let home = format!("fleet-{workspaces}");
+    let copy = format!("copy-{workspaces}");
     let mut groups = std::collections::BTreeMap::<String, Vec<Value>>::new();
     for mut object in within(&home).items(KINDS) {
         let meta = object["metadata"].take();
@@ -117,13 +119,15 @@ pub(crate) fn run() {
     let client = ApiClient::connect();
     let small = build(&client, 100).1;
     let (manager, large) = build(&client, 1000);
-    let (before, peak) = (api_writes(), manager.0.mebibytes("VmHWM"));
+    let before = api_writes();
+    let peak = manager.0.mebibytes("VmHWM");
     // Past the time at which every watch is renewed.
     std::thread::sleep(Duration::from_secs(35));
     let at_rest = api_writes();
     drop(manager);
     let (restarted, _) = Manager::start("fleet-1000", 1000);
-    let (after, restarted_peak) = (api_writes(), restarted.0.mebibytes("VmHWM"));
+    let after = api_writes();
+    let restarted_peak = restarted.0.mebibytes("VmHWM");
     drop(restarted);
     let plain = copy(&client, 1000);
 

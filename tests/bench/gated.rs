@@ -24,7 +24,8 @@ async fn times(
     count: usize,
     done: impl Fn(&DynamicObject) -> bool,
 ) -> HashMap<String, Instant> {
-    let (mut changes, mut times) = (pin!(watch::follow("the bench", api, watcher::Config::default())), HashMap::new());
+    let mut changes = pin!(watch::follow("the bench", api, watcher::Config::default()));
+    let mut times = HashMap::new();
     while times.len() < count {
         if let Change::Put(object) = changes.next().await.unwrap()
             && done(&object)
@@ -37,8 +38,8 @@ async fn times(
 
 /// A workspace's pods, as admission leaves them while the gate is shut.
 fn gated_pods(home: &str, workspace: usize) -> Vec<Value> {
-    let (namespace, address) =
-        (format!("{home}-{}", workspace * 3), address_of(home, &format!("nameserver-w{workspace}")));
+    let namespace = format!("{home}-{}", workspace * 3);
+    let address = address_of(home, &format!("nameserver-w{workspace}"));
     let pods = (0..PODS_EACH).map(|n| {
         let mut pod = pod(&namespace, &format!("w{workspace}-{n}"), "");
         pod["metadata"]["labels"] = json!({"gated": "once"});

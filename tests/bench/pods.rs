@@ -24,7 +24,9 @@ pub(crate) fn seconds(work: impl FnOnce()) -> f64 {
 pub(crate) fn await_answer(server: &str, name: &str) {
     let query =
         Message::query().add_query(Query::query(Name::from_ascii(name).unwrap(), RecordType::A)).to_vec().unwrap();
-    let (socket, mut reply, start) = (UdpSocket::bind("0.0.0.0:0").unwrap(), [0; 512], Instant::now());
+    let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
+    let mut reply = [0; 512];
+    let start = Instant::now();
     socket.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
     socket.connect((server, 53)).unwrap();
     while socket.send(&query).and_then(|_| socket.recv(&mut reply)).is_err() || reply[7] == 0 {
@@ -62,7 +64,8 @@ pub(crate) fn run() {
             // The kubelet looks at its pods once a second, and a start that follows another would always meet that
             // cycle at the same point. So both kinds of start are spread evenly over it.
             let pause = || std::thread::sleep(Duration::from_secs(1) * n / STARTS);
-            let (workspace, name) = (format!("w{n}"), format!("plain-{n}"));
+            let workspace = format!("w{n}");
+            let name = format!("plain-{n}");
             pause();
             let gate = seconds(|| drop(release.await_gate(&workspace, &release.join(&workspace, "shop"))));
             pause();
@@ -73,7 +76,8 @@ pub(crate) fn run() {
             (gate, plain)
         })
         .unzip();
-    let (gate, plain) = (median(gates), median(plain));
+    let gate = median(gates);
+    let plain = median(plain);
     row(
         &format!("New workspace to open gate, median of {STARTS}"),
         format!("{gate:.2} s, {:.2} of the same Deployment by kubectl ({plain:.2} s)", gate / plain),

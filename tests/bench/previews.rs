@@ -15,7 +15,8 @@ const PREVIEWS: usize = 200;
 const SERVICES: usize = 200;
 
 fn address_for(server: &str, name: &str) -> Option<String> {
-    let (socket, mut packet) = (UdpSocket::bind("0.0.0.0:0").ok()?, [0; 512]);
+    let socket = UdpSocket::bind("0.0.0.0:0").ok()?;
+    let mut packet = [0; 512];
     socket.set_read_timeout(Some(Duration::from_secs(1))).ok()?;
     socket.send_to(&query(name, A), (server, 53)).ok()?;
     let length = socket.recv(&mut packet).ok()?;
@@ -31,13 +32,15 @@ fn await_address(server: &str, name: &str, is_right: impl Fn(&str) -> bool) {
 }
 
 fn report(what: &str, times: &[f64]) {
-    let (median, slowest) = (median(times.iter().copied()), times.iter().copied().fold(0.0, f64::max));
+    let median = median(times.iter().copied());
+    let slowest = times.iter().copied().fold(0.0, f64::max);
     row(what, format!("{median:.2} s, and {slowest:.2} s at most"));
 }
 
 pub(crate) fn run() {
     let release = Release::install("previews", json!({"defaults": {"mode": "Pooled"}, "manager": {"replicas": 1}}));
-    let (client, base) = (ApiClient::connect(), release.join("staging", "shop"));
+    let client = ApiClient::connect();
+    let base = release.join("staging", "shop");
     client.create((0..SERVICES).map(|n| vec![service(&base, &format!("s{n}"))]).collect());
     let preview = |n: usize| {
         let [mut namespace, _] = release.member(&format!("p{n}"), "shop");
@@ -66,7 +69,8 @@ pub(crate) fn run() {
             &Vec::from_iter((0..CHANGES).map(annotate)),
         );
         let replace = |n: usize| {
-            let (name, bases) = (format!("s{n}.shop.svc.cluster.local."), address_of(&base, &format!("s{n}")));
+            let name = format!("s{n}.shop.svc.cluster.local.");
+            let bases = address_of(&base, &format!("s{n}"));
             await_address(server, &name, |address| address == bases);
             seconds(|| {
                 client.create(vec![vec![service(own, &format!("s{n}"))]]);

@@ -28,9 +28,10 @@ struct Bench {
 
 impl Bench {
     fn new(number: u8) -> Self {
-        let (release, kubeconfig) =
-            (Release::install("sync", json!({"manager": {"replicas": 1}})), workspace_kubeconfig(number));
-        let (host_namespace, namespace) = (release.join("a", "shop"), unique("bench"));
+        let release = Release::install("sync", json!({"manager": {"replicas": 1}}));
+        let kubeconfig = workspace_kubeconfig(number);
+        let host_namespace = release.join("a", "shop");
+        let namespace = unique("bench");
         host().ok(&format!("label namespace {host_namespace} pod-security.kubernetes.io/enforce=baseline"));
         release.await_gate("a", &host_namespace);
         let workspace = host().with(&format!("--kubeconfig={kubeconfig}")).within(&namespace);
@@ -119,7 +120,8 @@ fn kills(bench: &Bench) -> Process {
 
 /// The writes that an API server has counted, by resource.
 fn writes(kubectl: &Kubectl) -> BTreeMap<String, f64> {
-    let (page, mut writes) = (kubectl.ok("get --raw /metrics"), BTreeMap::new());
+    let page = kubectl.ok("get --raw /metrics");
+    let mut writes = BTreeMap::new();
     let is_write = |line: &&str| {
         ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
     };
@@ -134,7 +136,8 @@ fn writes(kubectl: &Kubectl) -> BTreeMap<String, f64> {
 fn many(bench: &Bench, syncer: &Process) {
     cluster("stop kube-scheduler");
     let _scheduler = Finally(|| drop(cluster("start kube-scheduler")));
-    let (workspace, on_host) = (ApiClient::connect_with(&bench.kubeconfig), ApiClient::connect());
+    let workspace = ApiClient::connect_with(&bench.kubeconfig);
+    let on_host = ApiClient::connect();
     let missing = IN_PLACE - bench.copied("pods").len();
     workspace.create((0..missing).map(|n| vec![bench.pod(&format!("q{n}"))]).collect());
     becomes(IN_PLACE, || bench.copied("pods").len());

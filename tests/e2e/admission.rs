@@ -95,7 +95,8 @@ fn an_unmodified_app_installed_twice_talks_to_its_own_copy() {
     let release = Release::install("app", json!({}));
     let fetch = "until timeout 5 wget -qO- http://db-0.db.data:8080/; do sleep 1; done";
     for workspace in ["one", "two"] {
-        let (front, data) = (release.join(workspace, "front"), release.join(workspace, "data"));
+        let front = release.join(workspace, "front");
+        let data = release.join(workspace, "data");
         let mut db = workload(
             "StatefulSet",
             &data,

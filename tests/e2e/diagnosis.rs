@@ -142,7 +142,8 @@ fn an_operators_own_slips_are_named() {
     let shop = release.host_name("shop");
     let marks = json!({"metadata": {"labels": {"workspacedns.dev/workspace": release.home}}});
     host().apply(json!([object("Namespace", "", &shop, marks), object("WorkspaceDNS", &shop, "a", json!({}))]));
-    let (explained, checked) = (release.manager(&format!("explain {} web", release.home)), release.manager("doctor"));
+    let explained = release.manager(&format!("explain {} web", release.home));
+    let checked = release.manager("doctor");
     host().ok(&format!("delete namespace {shop} --wait=false"));
     explained.refused(&format!("namespaceSelector leaves them out: {shop}\n"));
     assert!(checked.out.contains("NamespaceNotSelected") && checked.out.contains(&format!("{shop}/a")), "{checked:?}");

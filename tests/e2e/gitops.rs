@@ -13,7 +13,8 @@ fn rendered_manifests_install_upgrade_and_go_without_any_hook() {
     release.await_managers();
     let shop = release.join("a", "shop");
     host().apply(service(&shop, "web"));
-    let (client, web) = (Client::start(&shop, "client"), address_of(&shop, "web"));
+    let client = Client::start(&shop, "client");
+    let web = address_of(&shop, "web");
     assert_eq!(client.exec("dig +short web.shop.svc.cluster.local").ok(), web);
     let prober = Prober::watch(Prober::pod(&shop, "web.shop"));
     let is_isolated = || !within(&shop).get("networkpolicy workspace-isolation").is_null();

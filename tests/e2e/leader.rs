@@ -32,7 +32,8 @@ fn a_leader_that_cannot_renew_stops_before_another_starts() {
     let page = release.metrics(&old);
     assert!(page.contains("workspacedns_manager_leader 0"), "{page}");
     release.await_gate("b", &release.join("b", "shop"));
-    let (writes, later) = ("workspacedns_manager_writes_total", release.metrics(&old));
+    let writes = "workspacedns_manager_writes_total";
+    let later = release.metrics(&old);
     assert_eq!(metric(&later, writes), metric(&page, writes));
     assert!(later.contains("workspacedns_manager_queued_tasks 0"), "a standby keeps no tasks: {later}");
 }

@@ -13,7 +13,8 @@ also_pooled!(a_workspaces_and_the_fleets_settings_change_with_no_new_pod_and_no_
 fn a_workspaces_and_the_fleets_settings_change_with_no_new_pod_and_no_lost_lookup() {
     let release = Release::install("live", json!({"manager": {"replicas": 1}}));
     let shop = release.join("a", "shop");
-    let (prober, client) = (Prober::watch(Prober::pod(&shop, "kubernetes.default")), Client::start(&shop, "client"));
+    let prober = Prober::watch(Prober::pod(&shop, "kubernetes.default"));
+    let client = Client::start(&shop, "client");
     let pods = nameserver_pods(&release);
 
     // Nothing listens on port 9.

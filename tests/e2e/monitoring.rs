@@ -18,7 +18,8 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 #[test]
 fn each_alert_fires_for_its_fault_and_names_the_workspace() {
-    let (folder, rules) = (tempfile::tempdir().unwrap(), rendered("home", "PrometheusRule")["spec"].take());
+    let folder = tempfile::tempdir().unwrap();
+    let rules = rendered("home", "PrometheusRule")["spec"].take();
     let cases = include_str!("alerts.yaml");
     for rule in items(&rules["groups"][0]["rules"]) {
         assert!(cases.contains(&format!("alertname: {}\n", text(&rule["alert"]))), "{rule} has no test");
@@ -31,7 +32,8 @@ fn each_alert_fires_for_its_fault_and_names_the_workspace() {
 /// Scrapes as the Prometheus Operator would for the chart's PodMonitor.
 fn scrape_config(home: &str) -> Value {
     let monitor = rendered(home, "PodMonitor")["spec"].take();
-    let (endpoint, meta) = (&monitor["podMetricsEndpoints"][0], |name: &str| [format!("__meta_kubernetes_{name}")]);
+    let endpoint = &monitor["podMetricsEndpoints"][0];
+    let meta = |name: &str| [format!("__meta_kubernetes_{name}")];
     let programs = Vec::from_iter(items(&monitor["selector"]["matchExpressions"][0]["values"]).map(text)).join("|");
     let mut relabelings = vec![
         json!({"action": "keep", "source_labels": meta("pod_label_app_kubernetes_io_name"), "regex": programs}),

@@ -146,7 +146,8 @@ fn a_workspaces_settings_take_effect() {
     let mut spec = json!({"zone": "Tenant.Internal", "replicas": 2, "shares": shares, "stubZones": stubs});
     release.configure("a", spec.clone());
     let shop = release.join("a", "shop");
-    let (client, pg) = (Client::start(&shop, "client"), address_of(&outside, "pg"));
+    let client = Client::start(&shop, "client");
+    let pg = address_of(&outside, "pg");
     assert_eq!(
         [client.resolve("db.shared"), client.resolve("db.shared.svc.tenant.internal")],
         [pg.clone(), pg.clone()]

@@ -49,7 +49,8 @@ fn a_rancher_tenant_gains_nothing_by_another_projects_label() {
     );
     host().apply(service(&own, "web"));
     let (web, name) = (Client::create(web_server(&own, "web", "node")), format!("web.{own}"));
-    let (friend, stranger) = (Client::start(&own, "friend"), Client::start(&posing, "stranger"));
+    let friend = Client::start(&own, "friend");
+    let stranger = Client::start(&posing, "stranger");
     becomes(true, || friend.reaches(&web.address(), 8080));
     assert_eq!([friend.resolve(&name), stranger.resolve(&name)], [address_of(&own, "web"), String::new()]);
     assert!(!stranger.reaches(&web.address(), 8080));
@@ -76,7 +77,8 @@ fn doctor_finds_capsules_policy_and_a_hidden_mesh_and_the_recipes_mend_them() {
     host().apply(object("NetworkPolicy", &solar, "capsule-solar-0", policy));
     let mut meshed = pod(&solar, "meshed", "");
     meshed["spec"]["containers"][0]["name"] = json!("istio-proxy");
-    let (client, nameserver) = (Client::create(meshed), release.await_gate("solar", &solar));
+    let client = Client::create(meshed);
+    let nameserver = release.await_gate("solar", &solar);
     ["PolicyBlocksDNS", "MeshControlPlaneHidden"].into_iter().for_each(|cause| names(&release, "doctor", cause));
 
     let recipe = std::fs::read_to_string(repository().join("manifests/examples/capsule-egress.yaml")).unwrap();

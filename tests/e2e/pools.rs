@@ -34,7 +34,8 @@ fn no_answer_reaches_another_workspace_while_they_come_and_go() {
         // One source port for all, so that conntrack's entries for those that have gone are used again.
         for (position, (nameserver, web, _)) in workspaces.iter().enumerate() {
             let dig = format!("dig +short +tries=1 +time=1 -b 0.0.0.0#5300 @{nameserver} web.shop.svc.cluster.local");
-            let (ran, has_left) = (client.exec(&dig), (1..n).contains(&position));
+            let ran = client.exec(&dig);
+            let has_left = (1..n).contains(&position);
             assert!(
                 ran.out.trim() == web || (has_left && ran.code != 0),
                 "step {n}, workspace {position}: {}",
@@ -81,7 +82,8 @@ fn a_pool_is_repaired_and_one_that_cannot_start_says_why_on_its_workspaces() {
     release.await_gate("a", &shop);
     release.manager("wait --all --timeout 150s").ok();
 
-    let (kubectl, prober) = (release.kubectl(), Prober::on_each_node(&shop, "kubernetes.default"));
+    let kubectl = release.kubectl();
+    let prober = Prober::on_each_node(&shop, "kubernetes.default");
     let port = port_of(&release, "a");
     for object in ["configmap pool-0", "configmap nameserver-a", "role pool-0", "poddisruptionbudget pool-0"] {
         kubectl.ok(&format!("delete {object}"));

@@ -56,7 +56,8 @@ fn an_own_service_wins_even_with_no_ready_pod_and_deleting_it_falls_back_on_the_
         [("staging", "shop"), ("staging", "data"), ("pr", "shop")].map(|(id, name)| release.join(id, name));
     release.annotate(&own, "base: staging");
     host().apply(json!([service(&shop, "db"), service(&data, "cache")]));
-    let (client, stagings) = (Client::start(&own, "client"), address_of(&shop, "db"));
+    let client = Client::start(&own, "client");
+    let stagings = address_of(&shop, "db");
     for name in ["db", "db.shop", &format!("db.{own}")] {
         becomes(stagings.as_str(), || client.resolve(name));
     }

@@ -44,7 +44,8 @@ fn a_manager_that_restarts_writes_nothing() {
 #[test]
 fn edits_and_deletions_are_put_right_and_the_address_never_changes() {
     let (release, shop, address) = serving("repair");
-    let (kubectl, before) = (release.kubectl(), KINDS.map(|kind| content(&release, kind)));
+    let kubectl = release.kubectl();
+    let before = KINDS.map(|kind| content(&release, kind));
     let restored =
         || KINDS.iter().zip(&before).for_each(|(kind, before)| becomes(before.clone(), || content(&release, kind)));
     kubectl.ok("set env deployment/nameserver-a ADDED=1");

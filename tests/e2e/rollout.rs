@@ -28,8 +28,10 @@ fn split_by(release: &Release, image: &str) -> (Vec<String>, Vec<String>) {
 
 /// An image whose dns-server is killed some seconds after each start.
 fn crashing_image(seconds: u32) -> String {
-    let (name, folder) = (image(&format!("-crash-{seconds}")), tempfile::tempdir().unwrap());
-    let (root, archive) = (folder.path().join("root"), folder.path().join("image.tar"));
+    let name = image(&format!("-crash-{seconds}"));
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().join("root");
+    let archive = folder.path().join("image.tar");
     std::fs::create_dir_all(root.join("bin")).unwrap();
     sh(&format!("tar -xf {} -C {}", setting("IMAGE_ARCHIVE"), folder.path().display())).ok();
     let manifest: Value = serde_json::from_slice(&std::fs::read(folder.path().join("manifest.json")).unwrap()).unwrap();
@@ -51,7 +53,8 @@ fn neither_a_restart_nor_an_edit_gets_a_bad_image_past_the_limit() {
     let release = fleet("limit", 0);
     release.upgrade(json!({"nameserver": {"image": image("-missing")}}));
     becomes(["Stalled", "Waiting", "Waiting"], || release.rollout_reasons());
-    let (kubectl, (stalled, waiting)) = (release.kubectl(), split_by(&release, &image("-missing")));
+    let kubectl = release.kubectl();
+    let (stalled, waiting) = split_by(&release, &image("-missing"));
     kubectl.ok(&format!("rollout restart {}", waiting[0]));
     kubectl.ok(&format!("set env {} ADDED=1", waiting[1]));
     kubectl.ok(&format!("label {} workspacedns.dev/upgrading-", stalled[0]));
@@ -65,7 +68,8 @@ fn neither_a_restart_nor_an_edit_gets_a_bad_image_past_the_limit() {
 #[test]
 #[ignore = "long: `make e2e-long` runs it"]
 fn an_image_that_turns_ready_and_then_crashes_stops_at_the_limit_beside_the_old_pod() {
-    let (release, bad) = (fleet("crash", 30), crashing_image(12));
+    let release = fleet("crash", 30);
+    let bad = crashing_image(12);
     let old_pods = Vec::from_iter(release.pods_of("dns-server").iter().map(name_of));
     release.upgrade(json!({"nameserver": {"image": bad}}));
     let is_ready_on_it =

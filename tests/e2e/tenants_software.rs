@@ -27,7 +27,8 @@ fn fixture() -> Share<Fixture> {
 #[test]
 fn resolv_conf_has_one_nameserver_which_is_kube_dns_and_may_listen_on_port_53() {
     let Fixture { release, a, .. } = &*fixture();
-    let (client, nameserver) = (Client::start(a, "nginx"), address_of(&release.home, "nameserver-a"));
+    let client = Client::start(a, "nginx");
+    let nameserver = address_of(&release.home, "nameserver-a");
     assert_eq!(client.exec("awk '/^nameserver/ {print $2}' /etc/resolv.conf").ok(), nameserver);
     assert_eq!(client.resolve("kube-dns.kube-system.svc.cluster.local"), nameserver);
     let through_it = "dig +short @kube-dns.kube-system.svc.cluster.local -4 web.shop.svc.cluster.local";
@@ -102,7 +103,8 @@ fn pods_that_another_webhook_points_at_the_hosts_dns_are_shown_with_that_webhook
 #[test]
 fn explain_says_why_a_statefulsets_pod_cannot_resolve_itself_before_it_is_ready() {
     let Fixture { release, a, .. } = &*fixture();
-    let (mut headless, mut spec) = (service(a, "db"), pod_spec(""));
+    let mut headless = service(a, "db");
+    let mut spec = pod_spec("");
     headless["spec"]["clusterIP"] = json!("None");
     spec["containers"][0]["readinessProbe"] = json!({"tcpSocket": {"port": 9}});
     let mut db = workload("StatefulSet", a, "db", spec);

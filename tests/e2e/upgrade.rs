@@ -93,7 +93,8 @@ fn a_takeover_from_kcp_keeps_the_address_and_fails_no_lookup() {
         let locator = json!({"syncTarget": target, "cluster": "root:org:ws", "namespace": "test"});
         json!({"labels": {"kcp.io/tenant-id": "t"}, "annotations": {"kcp.io/namespace-locator": locator.to_string()}})
     };
-    let (ours, broken) = (release.host_name("ours"), release.host_name("broken"));
+    let ours = release.host_name("ours");
+    let broken = release.host_name("broken");
     let unreadable = json!({"annotations": {"kcp.io/namespace-locator": "{"}});
     host().apply(json!(
         [

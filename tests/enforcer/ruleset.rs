@@ -88,7 +88,8 @@ fn addresses(pod: &Pod) -> impl Iterator<Item = IpNet> {
 
 impl Cluster<'_> {
     pub(crate) fn ruleset(&self, node: &str) -> String {
-        let (egress, ingress) = (self.chain(Direction::Egress, node), self.chain(Direction::Ingress, node));
+        let egress = self.chain(Direction::Egress, node);
+        let ingress = self.chain(Direction::Ingress, node);
         let known =
             "ct state established,related accept; icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept";
         // Both hooks run after a Service's address has been translated. What the node itself sends passes neither.
@@ -106,7 +107,8 @@ impl Cluster<'_> {
 
     fn chain(&self, direction: Direction, node: &str) -> String {
         let (own_field, peer_field) = direction.fields();
-        let (mut allowed, mut refused) = (Vec::new(), Vec::new());
+        let mut allowed = Vec::new();
+        let mut refused = Vec::new();
         for ((namespace, _), policy) in self.policies {
             let spec = policy.spec.as_ref().unwrap();
             let Some(rules) = direction.rules(spec) else { continue };
@@ -139,7 +141,8 @@ impl Cluster<'_> {
             let holes = family.matching(&format!("{field} !="), holes).unwrap_or_default();
             return Some(format!("{} {holes}", family.matching(field, [block.cidr.parse().unwrap()])?));
         }
-        let (namespaces, pods) = (selector(peer.namespace_selector.as_ref()), selector(peer.pod_selector.as_ref()));
+        let namespaces = selector(peer.namespace_selector.as_ref());
+        let pods = selector(peer.pod_selector.as_ref());
         let picked = self.namespaces.iter().filter(|((_, name), namespace)| match peer.namespace_selector {
             Some(_) => namespaces.matches(namespace.labels()),
             None => name == own_namespace,

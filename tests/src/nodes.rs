@@ -40,7 +40,8 @@ pub fn restart_kube_proxy(min_sync_period: &str) {
 #[track_caller]
 pub fn await_nodes() {
     until(|| host().run("get nodes -o jsonpath={..taints}"), |ran| ran.code == 0 && ran.out.is_empty());
-    let (name, ports) = (unique("routed"), json!([{"port": 53, "protocol": "UDP"}]));
+    let name = unique("routed");
+    let ports = json!([{"port": 53, "protocol": "UDP"}]);
     let slice = json!({
         "metadata": {"labels": {"kubernetes.io/service-name": name}},
         "addressType": "IPv4",

@@ -265,7 +265,8 @@ impl Release {
 
 /// What a pod serves at `/metrics`, asked from its own node, which no policy keeps out. Empty if it does not reply.
 pub fn metrics_of(pod: &Value) -> String {
-    let (node, address) = (text(&pod["spec"]["nodeName"]), text(&pod["status"]["podIP"]));
+    let node = text(&pod["spec"]["nodeName"]);
+    let address = text(&pod["status"]["podIP"]);
     crate::sh(&format!(
         "tests/cluster/cluster --node {node} run timeout 10 busybox wget -qO- http://{address}:8080/metrics"
     ))

@@ -27,9 +27,11 @@ pub(super) fn configuration(
     trusted: ByteString,
     live: Option<&Live>,
 ) -> Desired {
-    let (namespace, name) = (&sync_target.namespace, names::webhook_configuration(&sync_target.namespace));
+    let namespace = &sync_target.namespace;
+    let name = names::webhook_configuration(&sync_target.namespace);
     let members = flags.rules.all_members(namespace);
-    let (members_text, members) = (members.to_string(), selector::to_api(members));
+    let members_text = members.to_string();
+    let members = selector::to_api(members);
     // Additions are kept only while the selector that they were added to is the one that we want.
     let live = live.filter(|live| live.annotation(labels::SELECTOR) == Some(&members_text));
 

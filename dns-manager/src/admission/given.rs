@@ -3,11 +3,11 @@
 use dns_gate::PodDns;
 use k8s_openapi::api::core::v1::{PodDNSConfig, PodSpec};
 
-use crate::model::pod_dns::search_namespace;
+use crate::model::pod_dns::{search_namespace, whole_config};
 
 /// The spec as its author wrote it, if admission has patched it. `is_given` knows our nameservers' addresses.
 pub(super) fn without_given(pod: &PodSpec, is_given: impl Fn(&str) -> bool) -> Option<PodSpec> {
-    let mut config = pod.dns_config.clone().filter(|_| pod.dns_policy.as_deref() == Some("None"))?;
+    let mut config = whole_config(pod)?.clone();
     search_namespace(&config)?;
     let nameservers = config.nameservers.as_mut().filter(|all| all.first().is_some_and(|first| is_given(first)))?;
     nameservers.retain(|address| !is_given(address));

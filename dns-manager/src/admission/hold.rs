@@ -33,7 +33,8 @@ fn gate_shut(shut: &Shut, resource: Option<&WorkspaceDNS>) -> Problem {
 }
 
 fn stale(pod: &GatedRow) -> Problem {
-    let (nameserver, search) = (pod.nameservers.join(" "), pod.searches.first().map_or("", String::as_str));
+    let nameserver = pod.nameservers.join(" ");
+    let search = pod.searches.first().map_or("", String::as_str);
     let fault = format!(
         "the pod was given nameserver {nameserver} and search domain {search}, which are no longer its namespace's, \
          so it will not start"

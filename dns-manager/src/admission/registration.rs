@@ -37,7 +37,8 @@ impl Webhook {
         if !replica.index.lock().runs(Feature::Admission) {
             return Ok(Next::Idle);
         }
-        let (sync_target, now) = (&replica.sync_target.namespace, Timestamp::now());
+        let sync_target = &replica.sync_target.namespace;
+        let now = Timestamp::now();
         let period = replica.flags.admission.certificate_rotation;
         let live = |kind, namespace: &str, name: &str| {
             replica.index.lock().owned(kind, namespace, name).map(|owned| owned.live.clone())

@@ -51,7 +51,8 @@ impl Webhook {
     pub(crate) async fn serve(self: &Arc<Self>, listener: TcpListener) -> anyhow::Result<Infallible> {
         let tls = tls::acceptor(self.certificate.clone())?;
         let serve = |stream, _| {
-            let (handshake, webhook) = (timeout(READ_TIMEOUT, tls.accept(stream)), self.clone());
+            let handshake = timeout(READ_TIMEOUT, tls.accept(stream));
+            let webhook = self.clone();
             async move {
                 if let Ok(Ok(stream)) = handshake.await {
                     http::converse(stream, IDLE_TIMEOUT, |request| handle(&webhook, request)).await;
@@ -113,7 +114,8 @@ async fn respond(webhook: &Webhook, request: Request<Incoming>) -> (&'static str
 
 /// Large reviews take turns, so that they neither fill the memory nor delay an ordinary pod's.
 async fn read(large_reviews: &Semaphore, mut body: Incoming) -> anyhow::Result<Review> {
-    let (mut bytes, mut turn) = (Vec::new(), None);
+    let mut bytes = Vec::new();
+    let mut turn = None;
     while let Some(frame) = body.frame().await {
         let Ok(data) = frame?.into_data() else { continue };
         let length = bytes.len() + data.len();

@@ -55,7 +55,7 @@ async fn pending(client: &Client, sync_target: &str) -> anyhow::Result<Option<St
     let done = all.iter().filter(|has| **has).count();
     let if_unseen = |configmap: DynamicObject| {
         let has_seen = configmap.annotations().get(labels::DEFAULTS) == Some(&defaults);
-        configmap.labels().get(labels::WORKSPACE).filter(|_| !has_seen).cloned()
+        if has_seen { None } else { configmap.labels().get(labels::WORKSPACE).cloned() }
     };
     let unseen = list::filter_map(&Kind::ConfigMap.api(client, sync_target), nameservers, if_unseen).await?;
     // The statuses are read last, so that each follows a ConfigMap that has the new defaults.

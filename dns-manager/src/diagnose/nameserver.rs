@@ -78,7 +78,8 @@ impl Nameserver {
             |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
         let (running, pending) =
             cluster.pods(&format!("app={app}"), pod::UNFINISHED).await?.into_iter().partition(is_running);
-        let (api, pooled) = (cluster.within(&cluster.sync_target), seat.map(|seat| (id.to_owned(), seat.port)));
+        let api = cluster.within(&cluster.sync_target);
+        let pooled = seat.map(|seat| (id.to_owned(), seat.port));
         Ok(Some(Self {
             view,
             settings,
@@ -99,8 +100,11 @@ impl Nameserver {
             findings.extend(checked_all(&format!("pod {pod}"), judged));
         }
         findings.extend(self.shared_node());
+        if self.running.is_empty() {
+            return findings;
+        }
         // Beside a running pod, no condition shows a replica that fits no node.
-        let problems = self.pending.iter().filter(|_| !self.running.is_empty()).filter_map(pod::problem);
+        let problems = self.pending.iter().filter_map(pod::problem);
         for problem in problems.filter(|problem| problem.reason == Reason::Unschedulable) {
             findings.push(Finding::of(problem, "make room for it on another node").only_warning_if(true));
         }
@@ -111,10 +115,14 @@ impl Nameserver {
     fn shared_node(&self) -> Option<Finding> {
         let node_of = |pod: &Pod| pod.spec.as_ref()?.node_name.clone();
         let [first, others @ ..] = &self.running[..] else { return None };
-        let (node, version) = (node_of(first)?, first.labels().get("pod-template-hash"));
+        let node = node_of(first)?;
+        let version = first.labels().get("pod-template-hash");
         let is_beside =
             |pod: &Pod| node_of(pod).as_ref() == Some(&node) && pod.labels().get("pod-template-hash") == version;
-        let name = first.labels().get("app").filter(|_| !others.is_empty() && others.iter().all(is_beside))?;
+        if others.is_empty() || !others.iter().all(is_beside) {
+            return None;
+        }
+        let name = first.labels().get("app")?;
         Some(Finding::warning(
             Reason::ReplicasShareNode,
             format!("every pod of Deployment {name} runs on node {node}"),
@@ -127,7 +135,9 @@ impl Nameserver {
             "read its log; it must reach the API server, past its NetworkPolicy (see network.apiServerByPort)";
         let mut findings = Vec::new();
         let whose = self.pooled.as_ref().map(|(id, _)| format!(" for workspace {id}")).unwrap_or_default();
-        if let Some(seconds) = status.api_silence_seconds.filter(|_| status.is_cut_off()) {
+        if status.is_cut_off()
+            && let Some(seconds) = status.api_silence_seconds
+        {
             let message =
                 format!("pod {pod} has not heard from the API server for {seconds} s, and serves its last mapping");
             findings.push(Finding::error(Reason::CutOff, message, RECONNECT));

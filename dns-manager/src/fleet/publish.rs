@@ -16,7 +16,8 @@ use crate::{
 
 impl Fleet {
     pub(super) async fn publish(&self, snapshot: &Snapshot, plan: Plan) -> Result<Next, Failure> {
-        let (replica, id) = (&self.replica, &snapshot.workspace.id);
+        let replica = &self.replica;
+        let id = &snapshot.workspace.id;
         if plan.ask_pods {
             self.questions.push(id.clone(), replica.index.lock().priority(id));
         }

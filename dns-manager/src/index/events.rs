@@ -77,7 +77,8 @@ impl Work {
 
 impl Index {
     pub(crate) fn apply(&mut self, event: Event) -> Work {
-        let (mut work, admission) = (Work::default(), self.admission());
+        let mut work = Work::default();
+        let admission = self.admission();
         match event {
             Event::Namespace(change) => work.urgent = self.namespace_changed(change),
             Event::Service(change) => work = self.service_changed(change),
@@ -235,11 +236,13 @@ impl Index {
     }
 
     fn service_changed(&mut self, change: Change<Service>) -> Work {
-        let (mut tasks, mut of_host) = (Vec::new(), false);
+        let mut tasks = Vec::new();
+        let mut of_host = false;
         for (key, row) in self.services.apply(change, |service| Some(service.into())) {
             tasks.extend(self.workspace_of_namespace(&key.0).map(Task::Workspace));
-            let api_server_of = row.api_server_of.as_deref().filter(|_| key.0 == self.sync_target.namespace);
-            tasks.extend(api_server_of.map(WorkspaceId::stored).map(Task::Workspace));
+            if key.0 == self.sync_target.namespace {
+                tasks.extend(row.api_server_of.as_deref().map(WorkspaceId::stored).map(Task::Workspace));
+            }
             let service = Subject::Service { namespace: key.0.clone(), name: key.1.clone() };
             let addresses = row.addresses.iter().copied().map(Subject::Address);
             let subjects = [Subject::Namespace(key.0.clone()), service].into_iter().chain(addresses);
@@ -260,7 +263,9 @@ impl Index {
                 let releases = namespaces.filter_map(|namespace| self.release_task(namespace));
                 return releases.chain([Task::Workspace(WorkspaceId::stored(name))]).collect();
             }
-            _ if let Some(pool) = Pool::named(name).filter(|_| *namespace == self.sync_target.namespace) => {
+            _ if *namespace == self.sync_target.namespace
+                && let Some(pool) = Pool::named(name) =>
+            {
                 // This is called with the old ledger and with the new one. So a workspace is reconciled unless both
                 // ledgers grant its seat.
                 let concerns_them = matches!(kind, Kind::ConfigMap | Kind::Deployment);
@@ -310,7 +315,8 @@ impl Index {
 
 /// Whether the watch only echoes our own write, or shows a new status.
 fn is_unedited(old: &Owned, new: &Owned) -> bool {
-    let (old, new) = (&old.live.meta, &new.live.meta);
+    let old = &old.live.meta;
+    let new = &new.live.meta;
     let same_spec = old.generation.is_some() && (&old.uid, old.generation) == (&new.uid, new.generation);
     same_spec || old.resource_version == new.resource_version
 }

@@ -44,7 +44,8 @@ impl OwnedTable {
 
     /// Takes in our own deletion, unless the watch has since shown another object of that name.
     pub(crate) fn deleted(&mut self, meta: &ObjectMeta) {
-        let (namespace, name) = (meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default());
+        let namespace = meta.namespace.clone().unwrap_or_default();
+        let name = meta.name.clone().unwrap_or_default();
         if self.table.get(&namespace, &name).is_some_and(|known| known.live.meta.uid == meta.uid) {
             self.table.set((namespace, name), None);
         }

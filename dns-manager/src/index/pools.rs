@@ -65,7 +65,8 @@ impl Index {
 
     /// In the first pool that has room, and whose name no stranger's object has.
     fn vacancy(&self, name: &str) -> Option<Seat> {
-        let (flags, configmaps) = (&self.flags, self.owned_table(Kind::ConfigMap));
+        let flags = &self.flags;
+        let configmaps = self.owned_table(Kind::ConfigMap);
         let is_open = |pool: &Pool| {
             let claims = configmaps.map_or(0, |table| table.group_size(Group::ClaimsIn(*pool)));
             claims.max(self.ledger(*pool).map_or(0, |ledger| ledger.seats.len())) < flags.pools.size.into()
@@ -80,7 +81,8 @@ impl Index {
     fn claims(&self, pool: Pool) -> Vec<Claim> {
         let of_kind = |kind| {
             self.grouped(kind, Group::ClaimsIn(pool)).into_iter().filter_map(move |((_, name), row)| {
-                let (port, is_in_use) = (row.claim?.port, kind == Kind::Service);
+                let port = row.claim?.port;
+                let is_in_use = kind == Kind::Service;
                 Some(Claim { name: name.clone(), port, is_in_use, is_free: self.is_free(port, name) })
             })
         };

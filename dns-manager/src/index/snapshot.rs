@@ -207,7 +207,8 @@ impl Index {
             let problem = row.membership.broken_in(id)?;
             Some((row, Entry::new(name, host).ok()?, Some(problem.clone())))
         });
-        let (nameservers, selector) = (parse_all(&status.nameservers), self.webhook_selector());
+        let nameservers = parse_all(&status.nameservers);
+        let selector = self.webhook_selector();
         let member = |(row, entry, broken): (&NamespaceRow, Entry, _)| {
             let host = entry.host().to_string();
             let policies =

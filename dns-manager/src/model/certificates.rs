@@ -94,7 +94,8 @@ impl Certificates {
             Some(Identity { certificate: text(certificate)?, key: text(key)? })
                 .filter(|identity| identity.load().is_ok())
         };
-        let (current, next) = (identity("tls.crt", "tls.key")?, identity("next.crt", "next.key")?);
+        let current = identity("tls.crt", "tls.key")?;
+        let next = identity("next.crt", "next.key")?;
         Some(Self {
             previous: text("previous.crt").unwrap_or_default(),
             current,

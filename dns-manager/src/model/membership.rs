@@ -103,8 +103,8 @@ impl Rules {
     fn by_marks(&self, namespace: &ObjectMeta, sync_target: &str) -> Membership {
         let none = BTreeMap::new();
         let host = namespace.name.as_deref().unwrap_or_default();
-        let (labels, annotations) =
-            (namespace.labels.as_ref().unwrap_or(&none), namespace.annotations.as_ref().unwrap_or(&none));
+        let labels = namespace.labels.as_ref().unwrap_or(&none);
+        let annotations = namespace.annotations.as_ref().unwrap_or(&none);
         if host == sync_target {
             return Membership::Outsider;
         }

@@ -126,22 +126,26 @@ fn last_exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
 fn crashing(pod: &Pod, exit: &ContainerStateTerminated) -> Problem {
     let log = || exit.message.iter().flat_map(|log| log.lines());
     let last_line = log().find(|line| line.starts_with("error")).or(log().last()).or(exit.reason.as_deref());
-    let (name, code) = (pod.name_any(), exit.exit_code);
+    let name = pod.name_any();
+    let code = exit.exit_code;
     let fault = format!("pod {name} exits with code {code}: {}", last_line.unwrap_or_default());
     Problem::new(Reason::Crashing, fault, None)
 }
 
 /// An eviction is no crash, and neither is a node's restart, after which the runtime knows no reason.
 fn last_crash(pod: &Pod) -> Option<Crash> {
-    let status = pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
-    let container =
-        status.container_statuses.as_ref()?.first().filter(|_| status.phase.as_deref() == Some("Running"))?;
+    let status = pod.status.as_ref()?;
+    if pod.metadata.deletion_timestamp.is_some() || status.phase.as_deref() != Some("Running") {
+        return None;
+    }
+    let container = status.container_statuses.as_ref()?.first()?;
     match last_exit(container) {
         Some(exit) if exit.reason.as_deref() == Some("Unknown") => None,
         Some(exit) => Some(Crash { at: exit.finished_at.as_ref()?.0, problem: crashing(pod, exit) }),
+        None if container.restart_count == 0 => None,
         // The kubelet forgets an exit when it removes the container.
         None => {
-            let running = container.state.as_ref()?.running.as_ref().filter(|_| container.restart_count > 0)?;
+            let running = container.state.as_ref()?.running.as_ref()?;
             let problem =
                 Problem::new(Reason::Crashing, format!("pod {} exits and is started again", pod.name_any()), None);
             Some(Crash { at: running.started_at.as_ref()?.0, problem })

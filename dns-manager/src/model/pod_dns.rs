@@ -16,6 +16,11 @@ pub(crate) fn is_offloaded(pod: &PodSpec) -> bool {
     pod.tolerations.iter().flatten().any(|toleration| toleration.key.as_deref() == Some(LIQO_OFFLOADED))
 }
 
+/// The pod's `dnsConfig`, if that is all of its DNS settings and not an addition to the kubelet's.
+pub(crate) fn whole_config(pod: &PodSpec) -> Option<&PodDNSConfig> {
+    if pod.dns_policy.as_deref() == Some("None") { pod.dns_config.as_ref() } else { None }
+}
+
 /// The namespace that a search path starts with, if it starts as a cluster's does.
 pub(crate) fn search_namespace(config: &PodDNSConfig) -> Option<&str> {
     let [namespace, services, ..] = config.searches.as_deref()? else { return None };
@@ -54,7 +59,7 @@ impl DnsChoice {
         if PodDns::applies_to(spec) {
             return Some(Self::Kubelets);
         }
-        let config = spec.dns_config.as_ref().filter(|_| spec.dns_policy.as_deref() == Some("None"))?;
+        let config = whole_config(spec)?;
         let (first, others) = config.nameservers.as_ref()?.split_first()?;
         let others = others.iter().filter_map(|address| address.parse().ok()).collect();
         Some(Self::Server {
@@ -92,7 +97,8 @@ mod tests {
 
     #[test]
     fn only_a_pod_that_means_to_use_cluster_dns_has_a_fault() {
-        let (cluster, own) = (["shop.svc.z", "svc.z", "z"], ["corp", "example", "com"]);
+        let cluster = ["shop.svc.z", "svc.z", "z"];
+        let own = ["corp", "example", "com"];
         for (case, policy, nameserver, searches, expected) in [
             ("admitted", "None", "10.96.0.5", cluster, Some(Asks::ItsNameserver)),
             ("the host's as its second", "None", "10.96.0.5 10.96.0.10", cluster, Some(Asks::TheHostByAddress)),

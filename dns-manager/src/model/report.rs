@@ -92,7 +92,11 @@ impl Report {
         Self {
             asked_at_version: held.or(published.last()).and_then(|published| published.version.clone()),
             namespaces: held.map_or(&self.namespaces, |held| &held.namespaces).clone(),
-            settings: settings.or_else(|| self.settings.clone().filter(|_| fault == Some(Fault::OldMapping))),
+            settings: if settings.is_none() && fault == Some(Fault::OldMapping) {
+                self.settings.clone()
+            } else {
+                settings
+            },
             port: status.and_then(|status| status.port),
             fault: fault.map(|fault| (fault, since)),
             lasting: fault.is_some() && now.duration_since(since) >= GRACE,

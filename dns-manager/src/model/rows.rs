@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use k8s_openapi::{
     api::{
         apps::v1::DaemonSet,
-        core::v1::{Node, Pod, PodDNSConfig, PodSpec, Service, ServicePort},
+        core::v1::{Node, Pod, PodSpec, Service, ServicePort},
         discovery::v1::{EndpointPort, EndpointSlice},
         networking::v1::ServiceCIDR,
     },
@@ -16,7 +16,7 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, api::ObjectMeta};
 
-use super::{hook::Origin, labels, membership::Membership};
+use super::{hook::Origin, labels, membership::Membership, pod_dns::whole_config};
 
 /// Orders the objects that ask for one name: the first gets it. A terminating one comes last, and else the older first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -255,10 +255,7 @@ impl GatedRow {
         if manager != sync_target || !is_gated(spec) {
             return None;
         }
-        let config = match spec.dns_policy.as_deref() {
-            Some("None") => spec.dns_config.clone().unwrap_or_default(),
-            _ => PodDNSConfig::default(),
-        };
+        let config = whole_config(spec).cloned().unwrap_or_default();
         Some(Self {
             name: pod.name_any(),
             uid: pod.uid(),

@@ -91,7 +91,8 @@ fn stub_zones(
     spec: &WorkspaceDNSSpec,
     cluster_zones: [&Zone; 2],
 ) -> (Vec<(Zone, SocketAddr)>, Vec<Problem>) {
-    let (mut stubs, mut problems) = (Vec::new(), Vec::new());
+    let mut stubs = Vec::new();
+    let mut problems = Vec::new();
     for (name, servers) in &spec.stub_zones {
         for server in servers {
             match name.parse::<Zone>().and_then(|stub| Ok((stub, parse_server(server)?))) {
@@ -169,7 +170,8 @@ fn own(names: &[String], problems: &mut Vec<Problem>) -> BTreeSet<WorkspaceKey> 
 /// The fleet's shares and the workspace's, which win.
 fn shares(flags: &Flags, spec: &WorkspaceDNSSpec) -> (Vec<Entry>, Vec<Problem>) {
     let mut shares: BTreeMap<_, _> = flags.shares().map(|share| (share.workspace().clone(), share.clone())).collect();
-    let (mut own, mut problems) = (BTreeSet::new(), Vec::new());
+    let mut own = BTreeSet::new();
+    let mut problems = Vec::new();
     for (name, host) in &spec.shares {
         match Entry::new(name, host) {
             Ok(share) if !own.insert(share.workspace().clone()) => {

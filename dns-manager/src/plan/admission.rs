@@ -27,7 +27,8 @@ pub(super) fn problems(snapshot: &Snapshot, former_zones: &BTreeSet<Zone>) -> Ve
         problems.push(Problem::new(Reason::WebhookBypassed, fault, Remedy::AllowMembers));
     }
     for member in snapshot.members.iter().filter(|member| !member.unserved_pods.is_empty()) {
-        let (namespace, pods) = (member.host(), &member.unserved_pods);
+        let namespace = member.host();
+        let pods = &member.unserved_pods;
         let named = pods[..pods.len().min(NAMED)].join(", ");
         let fault = format!("in namespace {namespace}, pods such as {named} do not ask the workspace's nameserver");
         problems.push(Problem::new(Reason::PodsUnserved, fault, Remedy::RecreatePods));

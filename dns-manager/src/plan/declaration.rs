@@ -26,7 +26,8 @@ pub(super) fn wait(snapshot: &Snapshot, since: Timestamp, now: Timestamp) -> Opt
 }
 
 pub(super) fn resource(snapshot: &Snapshot) -> Desired {
-    let (id, name) = (snapshot.workspace.id.as_str(), &snapshot.workspace.name);
+    let id = snapshot.workspace.id.as_str();
+    let name = &snapshot.workspace.name;
     let mut spec = WorkspaceDNSSpec::default();
     spec.workspace = (name != id).then(|| name.clone());
     let resource = Desired::new(&snapshot.sync_target.namespace, id, &WorkspaceDNS::new(id, spec));

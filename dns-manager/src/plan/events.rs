@@ -40,20 +40,27 @@ pub(super) fn announcements(snapshot: &Snapshot, status: &WorkspaceDNSStatus, no
         let new = status.conditions.iter().find(|condition| condition.type_ == kind);
         new.map(|new| &new.message) != resource.condition(kind).map(|old| &old.message)
     };
-    let refused = snapshot.annotations.refused.iter().filter(|_| has_changed(ANNOTATION_ACCEPTED)).cloned();
-    let asks_for_base = snapshot.annotations.accepted.as_ref().filter(|accepted| accepted.settings.base.is_some());
-    let of_base = asks_for_base.map(|accepted| accepted.namespace.clone()).zip(preview::base_problem(snapshot));
+    let mut in_namespaces = Vec::new();
+    if has_changed(ANNOTATION_ACCEPTED) {
+        in_namespaces.extend(snapshot.annotations.refused.iter().cloned());
+    }
+    if has_changed(MAPPING_COMPLETE) {
+        let asks_for_base = snapshot.annotations.accepted.as_ref().filter(|accepted| accepted.settings.base.is_some());
+        in_namespaces
+            .extend(asks_for_base.map(|accepted| accepted.namespace.clone()).zip(preview::base_problem(snapshot)));
+    }
     // A namespace that is being deleted takes no new objects.
     let takes_events = |(name, _): &(String, Problem)| {
         snapshot.members.iter().any(|member| member.host() == name && !member.precedence.terminating)
     };
-    let in_namespaces = refused.chain(of_base.filter(|_| has_changed(MAPPING_COMPLETE))).filter(takes_events);
+    let in_namespaces = in_namespaces.into_iter().filter(takes_events);
     let on_resource = status.conditions.iter().filter_map(|new| announcement(resource.condition(&new.type_), new, now));
     on_resource.chain(in_namespaces.map(|(namespace, problem)| Announcement::InNamespace(namespace, problem))).collect()
 }
 
 fn announcement(old: Option<&Condition>, new: &Condition, now: Timestamp) -> Option<Announcement> {
-    let (is_ready, was_true) = (new.type_ == READY, old.is_some_and(|old| old.status == "True"));
+    let is_ready = new.type_ == READY;
+    let was_true = old.is_some_and(|old| old.status == "True");
     if old.is_some_and(|old| old.reason == new.reason) {
         None
     } else if is_ready && new.status == "True" {

@@ -130,8 +130,8 @@ mod tests {
         cluster.object(Kind::ConfigMap, "a", json!({"metadata": {"resourceVersion": "2"}, "data": {"shop": "h1"}}));
         let mut snapshot = cluster.snapshot("a");
         snapshot.own.pods = vec![PodRow { name: "p".into(), ready: true, ..PodRow::default() }];
-        let (published, shop) =
-            ([Published::of(snapshot.objects.get(Kind::ConfigMap).unwrap())], Entry::new("shop", "h1").unwrap());
+        let published = [Published::of(snapshot.objects.get(Kind::ConfigMap).unwrap())];
+        let shop = Entry::new("shop", "h1").unwrap();
         assert!(needs_asking(&snapshot) && !confirms(&snapshot, &shop));
 
         let at = |second| Timestamp::from_second(second).unwrap();
@@ -151,7 +151,8 @@ mod tests {
         let reply = |entries, silence| {
             Some(Status { mapping_digest: Some(digest(entries)), api_silence_seconds: silence, ..Status::default() })
         };
-        let (current, old) = (&[("shop", "h1")][..], &[("data", "h2")][..]);
+        let current = &[("shop", "h1")][..];
+        let old = &[("data", "h2")][..];
         for (case, seconds, status, confirmed, verdict) in [
             ("current", 10, reply(current, Some(30)), true, "Current"),
             ("lagging", 9, reply(old, Some(0)), false, "Pending"),

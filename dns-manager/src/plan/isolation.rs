@@ -148,7 +148,8 @@ fn to_outside(snapshot: &Snapshot) -> Vec<Egress> {
 }
 
 fn all_ports_but(closed: &BTreeSet<u16>) -> Vec<NetworkPolicyPort> {
-    let (mut first, mut open) = (1, Vec::new());
+    let mut first = 1;
+    let mut open = Vec::new();
     for closed in closed.iter().map(|port| i32::from(*port)).chain([65536]) {
         if first < closed {
             open.extend(DNS.iter().map(|protocol| NetworkPolicyPort {
@@ -184,7 +185,8 @@ pub(super) fn problems(snapshot: &Snapshot) -> Vec<Problem> {
         problems.push(Problem::new(Reason::PodNetworkUnknown, fault, Remedy::SetPodNetwork));
     }
     for member in snapshot.members.iter().filter(|member| !member.other_policies.is_empty()) {
-        let (namespace, names) = (member.host(), member.other_policies.join(", "));
+        let namespace = member.host();
+        let names = member.other_policies.join(", ");
         let fault = format!("policies only add up, so these in namespace {namespace} can widen isolation: {names}");
         problems.push(Problem::new(Reason::OtherPolicies, fault, Remedy::ReviewPolicies));
     }

@@ -31,7 +31,8 @@ pub(super) fn desired(snapshot: &Snapshot) -> (MappingData, Vec<Problem>) {
     problems.extend(snapshot.settings.invalid_shares.iter().cloned());
     let mut shares = MappingData::new();
     for share in &snapshot.settings.shares {
-        let (name, host) = (share.workspace(), share.host());
+        let name = share.workspace();
+        let host = share.host();
         if !is_own(snapshot, &data, name) {
             shares.insert(name.to_string(), host.to_string());
         } else if !holds(&data, share) {
@@ -47,7 +48,8 @@ pub(super) fn desired(snapshot: &Snapshot) -> (MappingData, Vec<Problem>) {
     data.append(&mut shares);
 
     if !fits(&data) {
-        let (entries, name) = (data.len(), &snapshot.workspace.object_name);
+        let entries = data.len();
+        let name = &snapshot.workspace.object_name;
         let fault =
             format!("the mapping's {entries} entries do not fit the 1 MiB of ConfigMap {name}, so none is added");
         problems.insert(0, Problem::new(Reason::MappingTooLarge, fault, Remedy::RemoveServices));
@@ -105,7 +107,9 @@ pub(super) fn own_names(members: &[Member], published: &MappingData, problems: &
             btree_map::Entry::Vacant(free) => _ = free.insert(entry.host().to_string()),
             btree_map::Entry::Occupied(held) if !precedence.terminating => {
                 let kind = if entry.host().service().is_some() { "Service" } else { "namespace" };
-                let (loser, name, holder) = (entry.host(), held.key(), held.get());
+                let loser = entry.host();
+                let name = held.key();
+                let holder = held.get();
                 let fault = format!("{kind} {loser} is left out, because the older {holder} has the name {name}");
                 problems.push(Problem::new(Reason::NameConflict, fault, Remedy::RelabelOrDelete));
             }

@@ -198,7 +198,8 @@ fn unready(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool) -> Option<
 }
 
 fn why_empty(snapshot: &Snapshot) -> Problem {
-    let (name, proper) = (&snapshot.workspace.name, WorkspaceId::of(&snapshot.workspace.name));
+    let name = &snapshot.workspace.name;
+    let proper = WorkspaceId::of(&snapshot.workspace.name);
     if snapshot.spec.workspace.is_some() && proper != snapshot.workspace.id {
         let fault = format!("the ID of workspace {name:.300?} is {proper}");
         Problem::new(Reason::Misnamed, fault, Remedy::RenameResource)
@@ -209,7 +210,9 @@ fn why_empty(snapshot: &Snapshot) -> Problem {
 }
 
 fn outdated(snapshot: &Snapshot, plan: &ObjectsPlan, now: Timestamp) -> Option<Problem> {
-    let (mode, rollout, pool) = (snapshot.settings.mode, &snapshot.memory.rollout, &snapshot.memory.pool);
+    let mode = snapshot.settings.mode;
+    let rollout = &snapshot.memory.rollout;
+    let pool = &snapshot.memory.pool;
     if matches!(plan.place, Place::Waiting { .. }) {
         return Some(Problem::new(Reason::Waiting, "other workspaces are upgrading", Remedy::FindStalled));
     }
@@ -249,8 +252,8 @@ fn moving(snapshot: &Snapshot, plan: &ObjectsPlan, now: Timestamp) -> Problem {
         Verdict::Faulty(problem) if !freshness::all_hold_the_mapping(snapshot, mode) => Some(problem),
         _ => None,
     };
-    let crash =
-        || crash(snapshot).filter(|_| snapshot.pods_for(mode).iter().any(|pod| pod.has_crashed_lately(now))).cloned();
+    let has_crashed_lately = snapshot.pods_for(mode).iter().any(|pod| pod.has_crashed_lately(now));
+    let crash = || if has_crashed_lately { crash(snapshot).cloned() } else { None };
     let cause = || {
         refusals(snapshot, plan)
             .into_iter()

@@ -52,7 +52,9 @@ mod tests {
 
     /// The seconds at which writes go through, of those wanted each `step` seconds for 200.
     fn writes(step: usize, content: fn(u64) -> u64) -> Vec<u64> {
-        let (mut contests, start, object) = (Contests::default(), Instant::now(), (Kind::Role, ObjectKey::default()));
+        let mut contests = Contests::default();
+        let start = Instant::now();
+        let object = (Kind::Role, ObjectKey::default());
         let goes_through = |second: &u64| {
             let now = start + Duration::from_secs(*second);
             let allowed = !contests.must_wait(&object, content(*second), now);

@@ -106,7 +106,8 @@ impl Metrics {
 
     /// Brings the gauges up to date. They come from the statuses, so every replica shows the same.
     pub(crate) fn refresh(&self, index: &Index, leads: bool, queued: usize) -> &Registry {
-        let (mut states, mut places) = (Vec::new(), Vec::new());
+        let mut states = Vec::new();
+        let mut places = Vec::new();
         for resource in index.resources() {
             let alarmed = resource.status.iter().flat_map(|status| &status.conditions).any(is_alarming);
             states.push(match resource.condition(READY) {

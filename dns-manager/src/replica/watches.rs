@@ -53,7 +53,8 @@ fn may_admit(client: Client, configuration: String) -> Watch {
         ..ResourceAttributes::default()
     };
     let ask = move |()| {
-        let (client, right) = (client.clone(), right.clone());
+        let client = client.clone();
+        let right = right.clone();
         async move {
             tokio::time::sleep(RIGHTS_INTERVAL).await;
             let allowed = access::may(&client, right).await.ok()??;
@@ -76,8 +77,9 @@ async fn has_service_cidrs(client: &Client) -> bool {
 }
 
 async fn watches(replica: &Replica) -> Vec<Watch> {
-    let (client, flags, sync_target) =
-        (|| replica.client.clone(), &replica.flags, replica.sync_target.namespace.as_str());
+    let client = || replica.client.clone();
+    let flags = &replica.flags;
+    let sync_target = replica.sync_target.namespace.as_str();
     let all = Config::default;
     let owned = |kind: Kind, namespace, selection| {
         watch(kind.name(), kind.api(&replica.client, namespace), selection, move |change| Event::Owned(kind, change))
@@ -109,7 +111,7 @@ async fn watches(replica: &Replica) -> Vec<Watch> {
         watches.push(watch("ServiceCIDR", Api::all(client()), all(), Event::ServiceRange));
     }
     let named = |name: &str| all().fields(&format!("metadata.name={name}"));
-    if let Some(owner) = flags.network.isolation_owner.as_ref().filter(|_| isolates) {
+    if isolates && let Some(owner) = &flags.network.isolation_owner {
         watches.push(watch("ClusterRole", Api::all(client()), named(owner), Event::IsolationOwner));
     }
     if flags.admission.enabled {

@@ -32,7 +32,8 @@ impl WorkspaceMetrics {
     pub(super) fn refresh(&self, index: &Index) {
         [&self.info, &self.problems, &self.gated_pods].into_iter().for_each(Family::clear);
         for resource in index.resources() {
-            let (workspace, status) = (("workspace", resource.name_any()), resource.status.as_ref());
+            let workspace = ("workspace", resource.name_any());
+            let status = resource.status.as_ref();
             let (pool, base) = status.map(|status| (status.pool.clone(), status.base.clone())).unwrap_or_default();
             self.info
                 .get_or_create(&vec![

@@ -44,7 +44,8 @@ fn refusal(error: kube::Error, kind: Kind, namespace: &str, name: &str) -> Failu
         }
         error => return error.into(),
     };
-    let (object, cause) = (format!("{} {namespace}/{name}", kind.name()), status.message.trim());
+    let object = format!("{} {namespace}/{name}", kind.name());
+    let cause = status.message.trim();
     Failure::Refused(if cause.contains("already allocated") {
         let fault = format!("{object} cannot have its address back: {cause}");
         Problem::new(Reason::AddressTaken, fault, Remedy::FreeAddress)
@@ -70,7 +71,8 @@ pub(crate) fn post_params() -> PostParams {
 impl Replica {
     pub(crate) async fn write(&self, kind: Kind, write: &Write) -> Result<(), Failure> {
         let (namespace, name) = daemon::watch::key(write.object());
-        let (object, content) = ((kind, (namespace.clone(), name.clone())), write.content_hash());
+        let object = (kind, (namespace.clone(), name.clone()));
+        let content = write.content_hash();
         if self.contests.lock().must_wait(&object, content, Instant::now()) {
             let fault =
                 format!("another writer keeps changing {} {namespace}/{name}, so repairs are slowed", kind.name());
@@ -110,7 +112,8 @@ impl Replica {
 
     /// Deletes the object only if it is still as we saw it.
     pub(crate) async fn delete(&self, kind: Kind, live: &Live) -> Result<(), Failure> {
-        let (namespace, name) = (live.namespace(), live.name());
+        let namespace = live.namespace();
+        let name = live.name();
         let params = DeleteParams {
             preconditions: Some(Preconditions {
                 uid: live.meta.uid.clone(),

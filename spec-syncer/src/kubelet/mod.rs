@@ -60,7 +60,8 @@ impl Kubelet {
     }
 
     pub(crate) async fn serve(self, listener: TcpListener, folder: Option<&Path>) -> anyhow::Result<Infallible> {
-        let (kubelet, self_signed) = (Arc::new(self), Identity::self_signed()?);
+        let kubelet = Arc::new(self);
+        let self_signed = Identity::self_signed()?;
         let identity = || folder.map_or_else(|| Ok(self_signed.clone()), Identity::read);
         let acceptor = Mutex::new(tls::acceptor(&identity()?, "")?);
         let refresh = async {
@@ -104,11 +105,15 @@ impl Kubelet {
             (certified, _) => certified,
         };
         let Some(user) = user else { return Ok(refusal(StatusCode::UNAUTHORIZED, "Unauthorized")) };
-        let Some(route) = Route::parse(request.uri()).filter(|_| ["GET", "POST"].contains(&request.method().as_str()))
-        else {
+        let route = match request.method().as_str() {
+            "GET" | "POST" => Route::parse(request.uri()),
+            _ => None,
+        };
+        let Some(route) = route else {
             return Ok(refusal(StatusCode::NOT_FOUND, "this node serves only logs, exec, attach and port-forward"));
         };
-        let (name, verb) = (user.username.clone().unwrap_or_default(), route.verb());
+        let name = user.username.clone().unwrap_or_default();
+        let verb = route.verb();
         if !caller::may(&self.workspace, user, verb).await? {
             return Ok(refusal(StatusCode::FORBIDDEN, format!("{name} may not {verb} nodes/proxy of {}", names::NODE)));
         }
@@ -118,7 +123,8 @@ impl Kubelet {
             return Ok(refusal(StatusCode::BAD_REQUEST, text));
         };
         info!(user = name, namespace, pod, subresource, "passing a request on");
-        let (host_namespace, copy) = (&self.target.host_namespace, names::host_name(namespace, pod));
+        let host_namespace = &self.target.host_namespace;
+        let copy = names::host_name(namespace, pod);
         let uri = format!("/api/v1/namespaces/{host_namespace}/pods/{copy}/{subresource}?{query}");
         proxy::pass_on(request, &self.host, uri, &renaming, &self.streams).await
     }

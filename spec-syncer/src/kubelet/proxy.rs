@@ -45,7 +45,8 @@ pub(super) async fn pass_on(
     if code == StatusCode::SWITCHING_PROTOCOLS {
         let mut response = refusal(code, "");
         *response.headers_mut() = stream_headers(reply.headers());
-        let (caller, host) = (upgrade::on(&mut request), upgrade::on(&mut reply));
+        let caller = upgrade::on(&mut request);
+        let host = upgrade::on(&mut reply);
         tokio::spawn(async move {
             if let Ok((caller, host)) = futures::try_join!(caller, host) {
                 let _ = copy_bidirectional(&mut TokioIo::new(caller), &mut TokioIo::new(host)).await;

@@ -88,12 +88,14 @@ impl<'a> Tokens<'a> {
         if wanted.is_empty() {
             return Ok(Next::Idle);
         }
-        let (now, secret) = (Timestamp::now(), self.secret.as_ref());
+        let now = Timestamp::now();
+        let secret = self.secret.as_ref();
         let due = secret.and_then(|secret| secret.annotations().get(names::RENEW_AT)?.parse::<Timestamp>().ok());
         if let Some(due) = due.filter(|due| *due > now) {
             return Ok(Next::After(due.duration_since(now).unsigned_abs(), Priority::Bulk));
         }
-        let (mut data, mut wait) = (BTreeMap::new(), LONGEST_RENEWAL);
+        let mut data = BTreeMap::new();
+        let mut wait = LONGEST_RENEWAL;
         for (position, projection) in wanted.iter().enumerate() {
             let issued = self.request(pod, projection).await?.status.ok_or(Error::EmptyToken)?;
             // Half of its life is left for the host's kubelet to bring the new one, and for a syncer that is away.
@@ -123,8 +125,8 @@ impl<'a> Tokens<'a> {
             expiration_seconds: wanted.expiration_seconds,
         };
         let accounts = Api::<ServiceAccount>::namespaced(self.syncer.workspace.clone(), &self.key.namespace);
-        let (account, request) =
-            (pod.data["spec"]["serviceAccountName"].as_str(), TokenRequest { spec, ..Default::default() });
+        let account = pod.data["spec"]["serviceAccountName"].as_str();
+        let request = TokenRequest { spec, ..Default::default() };
         let issued =
             accounts.create_token_request(account.unwrap_or("default"), &PostParams::default(), &request).await;
         issued.map_err(|error| match &error {
@@ -134,14 +136,16 @@ impl<'a> Tokens<'a> {
     }
 
     fn secret_with(&self, pod: &DynamicObject, tokens: &BTreeMap<String, String>, due: Timestamp) -> DynamicObject {
-        let (SourceKey { namespace, name, .. }, workspace) = (self.key, self.syncer.target.workspace.as_str());
+        let SourceKey { namespace, name, .. } = self.key;
+        let workspace = self.syncer.target.workspace.as_str();
         let mut secret = DynamicObject::new(&self.name, &Kind::Secret.resource()).data(json!({"stringData": tokens}));
         if let Some(old) = &self.secret {
             secret.metadata = old.metadata.clone();
         }
         let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
         secret.labels_mut().extend([(names::SYNCED_FROM, workspace), (labels::NAMESPACE, namespace)].map(owned));
-        let (uid, due) = (pod.uid().unwrap_or_default(), due.to_string());
+        let uid = pod.uid().unwrap_or_default();
+        let due = due.to_string();
         let marks = [
             (names::SYNCED_FROM, workspace),
             (names::SOURCE_NAMESPACE, namespace),

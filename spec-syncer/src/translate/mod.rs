@@ -108,7 +108,8 @@ impl Draft<'_> {
     }
 
     fn finish(&mut self, source: &DynamicObject, body: Value) -> DynamicObject {
-        let (SourceKey { kind, namespace, name }, target) = (self.key, self.context.target);
+        let SourceKey { kind, namespace, name } = self.key;
+        let target = self.context.target;
         let mut copy = DynamicObject::new(&names::host_name(namespace, name), &kind.resource())
             .within(&target.host_namespace)
             .data(body);

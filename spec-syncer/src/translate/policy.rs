@@ -24,7 +24,8 @@ pub(super) fn translate(mut spec: NetworkPolicySpec, draft: &Draft<'_>) -> Resul
     let from = spec.ingress.iter_mut().flatten().flat_map(|rule| rule.from.iter_mut().flatten());
     let to = spec.egress.iter_mut().flatten().flat_map(|rule| rule.to.iter_mut().flatten());
     for peer in from.chain(to) {
-        let (pods, namespaces) = (peer.pod_selector.take(), peer.namespace_selector.take());
+        let pods = peer.pod_selector.take();
+        let namespaces = peer.namespace_selector.take();
         if peer.ip_block.is_none() {
             let scope = namespaces.as_ref().map_or(Scope::Own, Scope::Matching);
             peer.pod_selector = Some(selector::translate(&pods.unwrap_or_default(), &scope, draft));

@@ -67,7 +67,8 @@ fn a_pod_waits_while_its_namespace_has_too_many_labels_to_be_read() {
 
 #[test]
 fn every_reference_in_a_pod_names_a_copy() {
-    let (by_name, by_key) = (json!({"name": "ref"}), json!({"name": "ref", "key": "k"}));
+    let by_name = json!({"name": "ref"});
+    let by_key = json!({"name": "ref", "key": "k"});
     let container = json!({
         "name": "c",
         "envFrom": [{"configMapRef": by_name}, {"secretRef": by_name}],
@@ -256,7 +257,8 @@ proptest! {
         for (namespace, labels) in pods {
             let source = json!({"metadata": {"labels": labels}, "spec": {}});
             let host = copy_in(&namespaces, namespace, Kind::Pod, source).0["metadata"]["labels"].take();
-            let (picked, own) = (picks(&selector, &json!(labels)), namespace == "a");
+            let picked = picks(&selector, &json!(labels));
+            let own = namespace == "a";
             let matched = matching.as_ref().map(|matching| picks(matching, &json!(namespaces[namespace])));
             let in_term = named.contains(&namespace) || matched.unwrap_or(own && named.is_empty());
             for side in ["podAffinity", "podAntiAffinity"] {

@@ -68,7 +68,7 @@ pub(super) fn translate(own: Volume, pod: &DynamicObject, draft: &mut Draft<'_>)
 /// Trust bundles would be the host's. Nearly every pod asks for a token unknowingly, so having none is no refusal.
 fn own_data(source: VolumeProjection, has_tokens: bool) -> Option<VolumeProjection> {
     let VolumeProjection { config_map, secret, downward_api, service_account_token, .. } = source;
-    let service_account_token = service_account_token.filter(|_| has_tokens);
+    let service_account_token = if has_tokens { service_account_token } else { None };
     Some(VolumeProjection { config_map, secret, downward_api, service_account_token, ..VolumeProjection::default() })
         .filter(|kept| *kept != VolumeProjection::default())
 }

@@ -65,7 +65,8 @@ fn big(n: u32) -> String {
 
 /// One sender, which never waits.
 fn flood_a_dead_stub_zone(_: &MappingFile) {
-    let (socket, start) = (socket(PORT), Instant::now());
+    let socket = socket(PORT);
+    let start = Instant::now();
     for n in (0..).take_while(|_| start.elapsed() < LENGTH) {
         let _ = socket.send(&query(&format!("n{n}.dead."), A));
     }
@@ -111,7 +112,8 @@ fn rewrite_the_largest_mapping(file: &MappingFile) {
 /// Uncached cluster names, a tenth of them over TCP. Returns the latencies of those that were answered, and the count.
 fn ordinary_lookups() -> (Vec<Duration>, usize) {
     let look_up = |n| {
-        let (name, start) = (format!("svc-{n}.shop.svc.cluster.local."), Instant::now());
+        let name = format!("svc-{n}.shop.svc.cluster.local.");
+        let start = Instant::now();
         let is_answered = match n % 10 {
             0 => ask_over_tcp(PORT, &name).is_ok_and(|reply| reply[7] == 1),
             _ => ask(PORT, &name, [A]).is_ok_and(|replies| replies[0].answers.len() == 1),
@@ -123,7 +125,8 @@ fn ordinary_lookups() -> (Vec<Duration>, usize) {
 }
 
 pub(crate) fn run() {
-    let (host, dead) = (ModelHost::start(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let host = ModelHost::start();
+    let dead = UdpSocket::bind("127.0.0.1:0").unwrap();
     type Load = fn(&MappingFile);
     let loads: [(&str, Load); 7] = [
         ("None", |_| {}),
@@ -141,7 +144,9 @@ pub(crate) fn run() {
     println!("\n| Load | Ordinary lookups lost | p99, ms | Slowest, ms | Peak RSS, MiB | TCP buffers, MiB |");
     println!("|---|---|---|---|---|---|");
     for (name, load) in loads {
-        let (cap, mapping, stub) = (MemoryCap::new(), MappingFile::new(MAPPING), dead.local_addr().unwrap());
+        let cap = MemoryCap::new();
+        let mapping = MappingFile::new(MAPPING);
+        let stub = dead.local_addr().unwrap();
         let server =
             cap.start(&format!("{} {} --stub-zone dead={stub}", start::ours(PORT, host.address), mapping.flag()));
         let ((mut latencies, count), sockets) = thread::scope(|scope| {
@@ -149,7 +154,8 @@ pub(crate) fn run() {
             let sockets = scope.spawn(|| paced(1, LENGTH).map(|_| socket_mebibytes()).fold(0.0, f64::max));
             (ordinary_lookups(), sockets.join().unwrap())
         });
-        let (lost, peak) = (count - latencies.len(), server.mebibytes("VmHWM"));
+        let lost = count - latencies.len();
+        let peak = server.mebibytes("VmHWM");
         let [p99, slowest] = [0.99, 1.0].map(|share| percentile(&mut latencies, share));
         println!("| {name} | {lost} of {count} | {p99:.1} | {slowest:.1} | {peak:.1} | {sockets:.1} |");
     }

@@ -35,7 +35,8 @@ pub(super) fn socket(port: u16) -> UdpSocket {
 
 /// Sends a query for each type together, from a new socket, as glibc does.
 pub(super) fn ask<const N: usize>(port: u16, name: &str, kinds: [RecordType; N]) -> io::Result<Vec<Message>> {
-    let (socket, mut packet) = (socket(port), [0; 512]);
+    let socket = socket(port);
+    let mut packet = [0; 512];
     kinds.iter().try_for_each(|kind| socket.send(&query(name, *kind)).map(drop))?;
     (0..N).map(|_| socket.recv(&mut packet).map(|length| Message::from_vec(&packet[..length]).unwrap())).collect()
 }
@@ -48,7 +49,8 @@ pub(super) fn connect(port: u16) -> io::Result<TcpStream> {
 
 /// The reply stays encoded, because decoding a large one would take much of the machine.
 pub(super) fn ask_over_tcp(port: u16, name: &str) -> io::Result<Vec<u8>> {
-    let (mut stream, mut length) = (connect(port)?, [0; 2]);
+    let mut stream = connect(port)?;
+    let mut length = [0; 2];
     stream.write_all(&framed(name))?;
     stream.read_exact(&mut length)?;
     let mut reply = vec![0; u16::from_be_bytes(length).into()];

@@ -25,8 +25,8 @@ const ECHO_PORT: u16 = 5405;
 /// The floor: a blocking, batched UDP echo that only sets the response bit.
 pub(crate) fn echo() {
     let socket = UdpSocket::bind(("127.0.0.1", ECHO_PORT)).unwrap();
-    let (mut inbound, mut outbound) =
-        (MultiHeaders::<SockaddrIn>::preallocate(32, None), MultiHeaders::preallocate(32, None));
+    let mut inbound = MultiHeaders::<SockaddrIn>::preallocate(32, None);
+    let mut outbound = MultiHeaders::preallocate(32, None);
     let mut buffers = [[0; 512]; 32];
     loop {
         let mut slices = buffers.each_mut().map(|buffer| [IoSliceMut::new(buffer)]);
@@ -126,10 +126,8 @@ pub(crate) fn run() {
         let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
         Vec::from_iter((0..count).map(|n| median(rounds.iter().map(|round| round[n]))))
     };
-    let (warm, miss) = (
-        measure(&|_, shop, data| warm_questions(shop, data), 5),
-        measure(&|round, shop, _| unique_questions(round, shop), 4),
-    );
+    let warm = measure(&|_, shop, data| warm_questions(shop, data), 5);
+    let miss = measure(&|round, shop, _| unique_questions(round, shop), 4);
 
     println!("\n| Server | Warm, µs | of CoreDNS | Miss, µs | of CoreDNS | Idle RSS (heap), MiB | Peak RSS, MiB |");
     println!("|---|---|---|---|---|---|---|");
@@ -148,7 +146,8 @@ pub(crate) fn run() {
     heading("Nameserver");
     row("Warm query, 10,000 entries against 10", format!("{:.2}", warm[1] / warm[0]));
     // The difference is less than the noise between two rounds, so it takes many pairs.
-    let (uncounted, questions) = (start_ours(10, 5406, "--counted-names 0"), warm_questions("shop", "data"));
+    let uncounted = start_ours(10, 5406, "--counted-names 0");
+    let questions = warm_questions("shop", "data");
     let ratios = (0..15).map(|_| cost(&servers[0].1, 5401, &questions) / cost(&uncounted, 5406, &questions));
     row("Warm query, against one whose name is not counted", format!("{:.2}", median(ratios)));
     row("Idle CPU, µs per second", format!("{:.0} (CoreDNS: {:.0})", idle_cpu[0], idle_cpu[1]));

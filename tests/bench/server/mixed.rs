@@ -33,7 +33,8 @@ fn name(seed: (u32, u32), data: &str) -> String {
 
 /// With `ndots:5`, each of these names is tried in the search domains first.
 fn look_up(port: u16, name: &str, namespace: &str) -> Duration {
-    let (start, own) = (Instant::now(), format!("{namespace}.svc.cluster.local."));
+    let start = Instant::now();
+    let own = format!("{namespace}.svc.cluster.local.");
     let is_found = [&own, "svc.cluster.local.", "cluster.local.", ""].iter().any(|domain| {
         let replies = ask(port, &format!("{name}.{domain}"), [A, AAAA]).unwrap();
         assert!(replies.iter().all(|reply| reply.response_code != ResponseCode::ServFail), "{name} on port {port}");
@@ -44,7 +45,8 @@ fn look_up(port: u16, name: &str, namespace: &str) -> Duration {
 }
 
 pub(crate) fn run() {
-    let (hosts, mapping) = ([(); 3].map(|()| ModelHost::start()), MappingFile::new("shop: bench-1\ndata: bench-2"));
+    let hosts = [(); 3].map(|()| ModelHost::start());
+    let mapping = MappingFile::new("shop: bench-1\ndata: bench-2");
     let ours = start::server(&format!("{} {}", start::ours(OURS, hosts[0].address), mapping.flag()), OURS);
     // Unbound does not rewrite, so it is asked for the host's names.
     let servers = [
@@ -64,7 +66,8 @@ pub(crate) fn run() {
         let clients = Vec::from_iter((0..CLIENTS).map(|n| scope.spawn(move || client(n))));
         clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
     });
-    let (after, count) = (counters(), lookups.len() as f64);
+    let after = counters();
+    let count = lookups.len() as f64;
 
     println!("\n| Server, {count} lookups | CPU per lookup, µs | of CoreDNS | Upstream queries per lookup | p99, ms |");
     println!("|---|---|---|---|---|");

@@ -75,10 +75,12 @@ fn answer_one(mut stream: TcpStream) -> std::io::Result<()> {
 fn reply(packet: &[u8], over_tcp: bool) -> Vec<u8> {
     let mut decoder = BinDecoder::new(&packet[12..]);
     let query = Query::read(&mut decoder).unwrap();
-    let (name, kind) = (query.name.to_lowercase().to_ascii(), query.query_type);
+    let name = query.name.to_lowercase().to_ascii();
+    let kind = query.query_type;
     let in_cluster = name.ends_with(".cluster.local.");
     let service = name.strip_suffix(".svc.cluster.local.").and_then(|rest| rest.rsplit('.').nth(1)).unwrap_or_default();
-    let (is_big, seed) = (service.starts_with("big-"), scramble(&name));
+    let is_big = service.starts_with("big-");
+    let seed = scramble(&name);
     let exists = !in_cluster || is_big || service.starts_with("svc-");
     let is_truncated = is_big && kind == A && !over_tcp;
     let count = match kind {

@@ -52,9 +52,13 @@ fn local(port: u16) -> SocketAddr {
 
 /// CPU time for each query, with these ports asked in turn: at a rate, or as fast as 100 at a time are answered.
 fn cost(server: &Process, ports: &[u16], per_second: Option<u32>) -> f64 {
-    let (client, packet, length) = (UdpSocket::bind(local(0)).unwrap(), query(NAME, A), Duration::from_secs(3));
+    let client = UdpSocket::bind(local(0)).unwrap();
+    let packet = query(NAME, A);
+    let length = Duration::from_secs(3);
     client.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
-    let (before, start, mut answered) = (server.cpu_microseconds(), Instant::now(), 0);
+    let before = server.cpu_microseconds();
+    let start = Instant::now();
+    let mut answered = 0;
     for n in paced(per_second.unwrap_or(u32::MAX), length) {
         client.send_to(&packet, local(ports[n as usize % ports.len()])).unwrap();
         if n >= 100 {
@@ -67,7 +71,8 @@ fn cost(server: &Process, ports: &[u16], per_second: Option<u32>) -> f64 {
 
 /// The p99 of one workspace's lookups in milliseconds, and how many were lost.
 fn latency(port: u16) -> (f64, usize) {
-    let (client, packet) = (socket(port), query(NAME, A));
+    let client = socket(port);
+    let packet = query(NAME, A);
     let times = Vec::from_iter(paced(500, Duration::from_secs(4)).map(|_| {
         let start = Instant::now();
         client.send(&packet).and_then(|_| client.recv(&mut [0; 512])).ok().map(|_| start.elapsed())
@@ -85,11 +90,13 @@ fn latency_beside_flood(port: u16, flooded: u16) -> (f64, usize) {
 }
 
 pub(crate) fn run() {
-    let (client, all) = (ApiClient::connect(), POOLS * SIZE);
+    let client = ApiClient::connect();
+    let all = POOLS * SIZE;
     host().apply(object("Namespace", "", HOME, json!({})));
     let _clean = Finally(|| drop(host().run(&format!("delete --raw /api/v1/namespaces/{HOME}/configmaps"))));
     client.create([configmaps("lone", all..all + 1), configmaps("p0", 0..SIZE)].concat());
-    let (lone, pool) = (start_pool("lone", all), start_pool("p0", SIZE - 1));
+    let lone = start_pool("lone", all);
+    let pool = start_pool("p0", SIZE - 1);
     let dedicated =
         start::server(&format!("{} -n {HOME} --configmap-name w0", start::ours(DEDICATED, HOST_DNS)), DEDICATED);
     heading("A pool of 100 workspaces");
@@ -109,8 +116,8 @@ pub(crate) fn run() {
     };
     let rounds = [(); ROUNDS].map(|()| floods.map(measure));
     for (n, beside) in ["quiet", "a flood in its pool", "a flood in another process"].into_iter().enumerate() {
-        let (p99, lost) =
-            (median(rounds.map(|round| round[n].0)), rounds.iter().map(|round| round[n].1).sum::<usize>());
+        let p99 = median(rounds.map(|round| round[n].0));
+        let lost = rounds.iter().map(|round| round[n].1).sum::<usize>();
         row(&format!("A neighbour's p99, {beside}"), format!("{p99:.2} ms, {lost} lost"));
     }
 

@@ -32,7 +32,8 @@ fn text(moves: &Moves) -> String {
 }
 
 fn is_answered_rightly(seed: u32, moves: &Mutex<Moves>) -> bool {
-    let (namespace, service) = (scramble(("namespace", seed)) as usize % NAMESPACES, popular(2000, seed));
+    let namespace = scramble(("namespace", seed)) as usize % NAMESPACES;
+    let service = popular(2000, seed);
     let (version, moved) = moves.lock().unwrap()[namespace];
     let oldest = version.saturating_sub((moved.elapsed() < LAG).into());
     let Ok(replies) = ask(PORT, &format!("svc-{service}.n{namespace}.svc.cluster.local."), [A, AAAA]) else {
@@ -46,7 +47,8 @@ fn is_answered_rightly(seed: u32, moves: &Mutex<Moves>) -> bool {
 }
 
 pub(crate) fn run() {
-    let (host, moves) = (ModelHost::start(), Mutex::new([(0, Instant::now()); NAMESPACES]));
+    let host = ModelHost::start();
+    let moves = Mutex::new([(0, Instant::now()); NAMESPACES]);
     let mapping = MappingFile::new(&text(&moves.lock().unwrap()));
     let server = start::server(&format!("{} {}", start::ours(PORT, host.address), mapping.flag()), PORT);
     let length = Duration::from_mins(MINUTES);

@@ -33,7 +33,8 @@ pub(super) fn coredns(upstream: SocketAddr) -> Process {
 }
 
 pub(super) fn unbound(upstream: SocketAddr) -> Process {
-    let (file, text) = (tempfile::NamedTempFile::new().unwrap(), include_str!("../unbound.conf"));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = include_str!("../unbound.conf");
     std::fs::write(&file, text.replace("UPSTREAM", &format!("{}@{}", upstream.ip(), upstream.port()))).unwrap();
     server(&format!("unbound -d -c {}", file.path().display()), UNBOUND)
 }

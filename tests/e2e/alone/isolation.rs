@@ -10,8 +10,8 @@ struct Layout {
 }
 
 fn layouts() -> [Layout; 3] {
-    let (kubeadm, openshift) =
-        (json!({"k8s-app": "kube-dns"}), json!({"dns.operator.openshift.io/daemonset-dns": "default"}));
+    let kubeadm = json!({"k8s-app": "kube-dns"});
+    let openshift = json!({"dns.operator.openshift.io/daemonset-dns": "default"});
     let mut cache = pod_spec("");
     (cache["containers"][0]["args"], cache["nodeSelector"]) =
         (json!(["-localip", "169.254.20.10,10.96.0.10"]), json!({"no": "node"}));
@@ -57,7 +57,8 @@ fn reach_table(release: &Release, layout: &Layout) -> Vec<String> {
                 .take();
         objects.push(model_pod(&release.home, id, labels));
     }
-    let (dns_a, dns_b) = (format!("{}/a", release.home), format!("{}/b", release.home));
+    let dns_a = format!("{}/a", release.home);
+    let dns_b = format!("{}/b", release.home);
     let destinations = [
         ("a-data", at("a-data", "web"), "TCP", 80),
         ("b-shop", at("b-shop", "web"), "TCP", 80),

@@ -6,7 +6,8 @@ use workspace_dns_tests::*;
 fn a_resource_that_cannot_be_read_says_so_and_its_nameserver_keeps_its_settings() {
     let release = Release::install("unreadable", json!({"manager": {"replicas": 1}}));
     release.configure("a", json!({"shares": {"system": "kube-system"}}));
-    let (shop, data) = (release.join("a", "shop"), release.join("a", "data"));
+    let shop = release.join("a", "shop");
+    let data = release.join("a", "data");
     release.await_gate("a", &data);
     let prober = Prober::watch(Prober::pod(&shop, "kube-dns.system"));
 

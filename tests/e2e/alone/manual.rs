@@ -88,7 +88,8 @@ fn the_plain_manifest_runs_the_demos_workspaces_and_is_removed_safely() {
 #[ignore = "long: `make e2e-long` runs it"]
 fn kustomize_and_flux_install_upgrade_and_remove_it() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, flux_file) = (folder.path().display(), folder.path().join("flux.json"));
+    let path = folder.path().display();
+    let flux_file = folder.path().join("flux.json");
     sh(&format!("install -D -t {path}/base manifests/install.yaml manifests/kustomization.yaml")).ok();
     let set_tag = |suffix: &str| {
         let tag = setting("IMAGE_TAG") + suffix;

@@ -23,7 +23,9 @@ pub(super) fn ask(server: (&str, u16), name: &str, kind: RecordType, transport: 
     let mut query = Message::query();
     query.add_query(Query::query(Name::from_ascii(name).unwrap(), kind));
     query.edns = (transport == Transport::Edns).then(|| Edns::new().set_max_payload(1232).clone());
-    let (packet, mut reply, patience) = (query.to_vec().unwrap(), vec![0; 65535], Some(Duration::from_secs(10)));
+    let packet = query.to_vec().unwrap();
+    let mut reply = vec![0; 65535];
+    let patience = Some(Duration::from_secs(10));
     let length = if transport == Transport::Tcp {
         let mut stream = TcpStream::connect(server)?;
         stream.set_read_timeout(patience)?;

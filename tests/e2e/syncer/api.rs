@@ -32,7 +32,8 @@ fn a_pod_is_its_own_service_account_with_a_token_that_is_renewed_and_worthless_o
     client.exec(&format!("KUBERNETES_SERVICE_HOST=10.96.0.1 {whoami}")).refused("Unauthorized");
 
     let token = || client.exec("cat /var/run/secrets/kubernetes.io/serviceaccount/token").ok();
-    let (first, secret) = (token(), name_of(&tenant.copies("secrets", &own)[0]));
+    let first = token();
+    let secret = name_of(&tenant.copies("secrets", &own)[0]);
     tenant.host.ok(&format!("annotate --overwrite secret {secret} workspacedns.dev/renew-at=2026-01-01T00:00:00Z"));
     // A change of the pod has the kubelet look at its volumes ahead of time.
     let touch = || tenant.host.ok(&format!("annotate --overwrite pod {} touched={}", client.name, unique("at")));

@@ -11,7 +11,8 @@ pub(super) struct App {
 }
 
 pub(super) fn deploy(tenant: &Tenant) -> App {
-    let (shop, data) = (tenant.create_namespace("shop", json!({})), tenant.create_namespace("data", json!({})));
+    let shop = tenant.create_namespace("shop", json!({}));
+    let data = tenant.create_namespace("data", json!({}));
     let mut storage = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": data});
     let mut volume = storage.clone();
     volume["capacity"] = json!({"storage": "2Mi"});
@@ -20,7 +21,8 @@ pub(super) fn deploy(tenant: &Tenant) -> App {
     storage["resources"] = json!({"requests": {"storage": "1Mi"}});
 
     let serve = "echo $WHO $POD >/tmp/index.html; exec httpd -f -p 8080 -h /tmp";
-    let (mut web, mut db) = (pod_spec(serve), pod_spec(serve));
+    let mut web = pod_spec(serve);
+    let mut db = pod_spec(serve);
     web["containers"][0]["envFrom"] = json!([{"configMapRef": {"name": "settings"}}]);
     db["containers"][0]["env"] = json!([
         {"name": "WHO", "valueFrom": {"secretKeyRef": {"name": "login", "key": "who"}}},

@@ -52,7 +52,8 @@ fn a_pod_follows_a_new_image_and_is_replaced_when_the_host_evicts_it() {
     let (installation, _use) = Installation::shared();
     let tenant = &installation.a;
     let shop = app::running(tenant).shop;
-    let (workspace, evicted) = (tenant.workspace.within(&shop), app::web_pod(tenant, &shop));
+    let workspace = tenant.workspace.within(&shop);
+    let evicted = app::web_pod(tenant, &shop);
     workspace.ok(&format!("set image pod/{} main=localhost/client:2", source(&evicted, "name")));
     let image = || tenant.host.get(&format!("pod {}", name_of(&evicted)))["spec"]["containers"][0]["image"].take();
     becomes("localhost/client:2", image);
@@ -68,7 +69,8 @@ fn a_pod_outlasts_its_copy() {
     let tenant = &installation.a;
     let data = app::running(tenant).data;
     let copy = tenant.copy("pods", &data, "db-0");
-    let (on_host, uid) = (format!("pod {}", name_of(&copy)), source(&copy, "uid"));
+    let on_host = format!("pod {}", name_of(&copy));
+    let uid = source(&copy, "uid");
     tenant.host.patch(&on_host, json!({"metadata": {"finalizers": ["example.com/slow-node"]}}));
     tenant.workspace.within(&data).ok("delete pod db-0 --force --wait=false");
     let has_stopped = |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["terminated"].is_object();
@@ -81,9 +83,11 @@ fn a_pod_outlasts_its_copy() {
 #[test]
 fn an_outage_deletes_nothing_and_is_caught_up() {
     let (installation, _use) = Installation::exclusive();
-    let (release, tenant) = (&installation.release, &installation.a);
+    let release = &installation.release;
+    let tenant = &installation.a;
     let App { shop, data } = app::running(tenant);
-    let (deployment, kubectl) = (format!("deployment/spec-syncer-{}", tenant.host_namespace), release.kubectl());
+    let deployment = format!("deployment/spec-syncer-{}", tenant.host_namespace);
+    let kubectl = release.kubectl();
     let syncers = || tenant.syncers(release);
     let settings = |name: &str| object("ConfigMap", &shop, name, json!({"data": {"from": "workspace"}}));
     tenant.workspace.apply(settings("taken"));

@@ -13,7 +13,8 @@ use super::{installation::Installation, tenant::Tenant};
 fn first_line(tenant: &Tenant, line: &str) -> (Running, String) {
     let mut command = Command::new("kubectl");
     command.args(["--kubeconfig", &tenant.kubeconfig]).args(line.split_whitespace()).stdout(Stdio::piped());
-    let (mut child, mut first) = (command.spawn().unwrap(), String::new());
+    let mut child = command.spawn().unwrap();
+    let mut first = String::new();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut first).unwrap();
     (Running(child), first.trim().to_owned())
 }
@@ -56,7 +57,8 @@ fn logs_exec_attach_cp_and_port_forward_work() {
     until(typed, |(_, log)| log.contains("typed"));
 
     let folder = tempfile::tempdir().unwrap();
-    let (sent, received) = (folder.path().join("sent"), folder.path().join("received"));
+    let sent = folder.path().join("sent");
+    let received = folder.path().join("received");
     let bytes = Vec::from_iter((0..8_000_000_u32).map(|n| (n % 251) as u8));
     std::fs::write(&sent, &bytes).unwrap();
     workspace.ok(&format!("cp {} talker:/tmp/file", sent.display()));
@@ -77,7 +79,8 @@ fn only_a_caller_whom_the_workspace_authorises_gets_anything_and_only_of_its_own
         (tenant, namespace)
     });
     let token = |tenant: &Tenant, namespace| tenant.workspace.within(namespace).ok("create token default");
-    let (our_token, their_token) = (token(tenant, &own), token(other, &theirs));
+    let our_token = token(tenant, &own);
+    let their_token = token(other, &theirs);
     let address = tenant.workspace.ok("get node spec-syncer -o jsonpath={.status.addresses[0].address}");
     assert_eq!(address, address_of(&installation.release.home, &format!("kubelet-{}", tenant.host_namespace)));
     let call = |token: &str, path: &str| {

@@ -51,7 +51,8 @@ impl Installation {
 
     /// Keeps both nameservers from running until the result is dropped.
     pub(super) fn hold_nameservers_down(&self) -> impl Drop {
-        let (kubectl, label) = (self.release.kubectl(), &self.release.home);
+        let kubectl = self.release.kubectl();
+        let label = &self.release.home;
         for tenant in [&self.a, &self.b] {
             self.release.await_gate(tenant.name, &tenant.host_namespace);
         }

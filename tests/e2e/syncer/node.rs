@@ -55,7 +55,8 @@ fn a_claim_grows_with_its_copy_and_outlasts_the_pod_that_uses_it() {
     let (installation, _use) = Installation::shared();
     let tenant = &installation.a;
     let data = app::running(tenant).data;
-    let (workspace, copy) = (tenant.workspace.within(&data), name_of(&tenant.copy("pvc", &data, "store-db-0")));
+    let workspace = tenant.workspace.within(&data);
+    let copy = name_of(&tenant.copy("pvc", &data, "store-db-0"));
     let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": data},
         "provisioner": "example.com/none", "allowVolumeExpansion": true});
     host().apply(class);
@@ -81,7 +82,8 @@ fn a_claim_grows_with_its_copy_and_outlasts_the_pod_that_uses_it() {
 #[test]
 fn syncing_and_logs_go_on_when_the_leader_goes_and_no_taint_of_the_node_evicts_a_pod() {
     let (installation, _use) = Installation::exclusive();
-    let (release, tenant) = (&installation.release, &installation.b);
+    let release = &installation.release;
+    let tenant = &installation.b;
     let own = tenant.create_namespace("failover", json!({}));
     let mut touchy = pod(&own, "touchy", "echo alive; sleep 9999");
     let key = "node.kubernetes.io/unreachable";

@@ -7,7 +7,8 @@ use super::{installation::Installation, tenant::source};
 #[test]
 fn copies_keep_their_reach_and_yield_to_isolation() {
     let (installation, _use) = Installation::shared();
-    let (release, tenant) = (&installation.release, &installation.a);
+    let release = &installation.release;
+    let tenant = &installation.a;
     let front = tenant.create_namespace("front", json!({"tier": "front"}));
     let back = tenant.create_namespace("back", json!({"tier": "back"}));
     let having = |key: &str, value: &str| json!({"matchLabels": {key: value}});
@@ -63,10 +64,11 @@ fn copies_keep_their_reach_and_yield_to_isolation() {
     // The analyzer misses the labels of a namespace that comes after its pods.
     let originals = [tenant.workspace.items(&format!("namespaces {front} {back}")), originals].concat();
     let both = |kind: &str| [tenant.copies(kind, &front), tenant.copies(kind, &back)].concat();
-    let (pods, policies) =
-        (until(|| both("pods"), |all| all.len() == 4), until(|| both("netpol"), |all| all.len() == 3));
+    let pods = until(|| both("pods"), |all| all.len() == 4);
+    let policies = until(|| both("netpol"), |all| all.len() == 3);
 
-    let (home, own) = (&release.home, &tenant.host_namespace);
+    let home = &release.home;
+    let own = &tenant.host_namespace;
     let nameserver = |id: &str| {
         let pod = until(
             || {
@@ -85,7 +87,8 @@ fn copies_keep_their_reach_and_yield_to_isolation() {
         model_pod(home, "theirs", nameserver("!=a")),
         model_pod(own, "stranger", json!({"tier": "x"})),
     ]);
-    let (wanted, found) = (Reach::analyse(&originals), Reach::analyse(&copies));
+    let wanted = Reach::analyse(&originals);
+    let found = Reach::analyse(&copies);
 
     let ends = pods.iter().map(|pod| {
         (format!("{}/{}", source(pod, "namespace"), source(pod, "name")), format!("{own}/{}", name_of(pod)))

@@ -10,7 +10,8 @@ use super::{installation::Installation, tenant::label};
 fn affinity_sees_the_whole_workspace_and_its_labels() {
     let (installation, _use) = Installation::shared();
     let tenant = &installation.b;
-    let (left, right) = (tenant.create_namespace("left", json!({})), tenant.create_namespace("right", json!({})));
+    let left = tenant.create_namespace("left", json!({}));
+    let right = tenant.create_namespace("right", json!({}));
     let with_term = |name: &str, side: &str, mut term: Value| {
         term["labelSelector"] = json!({"matchExpressions": [{"key": "role", "operator": "Exists"}]});
         // Both nodes are in one domain of this key, so that a pod cannot dodge a term on the other.

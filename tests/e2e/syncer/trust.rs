@@ -29,7 +29,8 @@ fn a_tenant_picks_nothing_of_the_hosts() {
         greedy["spec"][field] = value;
     }
     greedy["spec"]["volumes"] = json!([{"name": "token", "secret": {"secretName": "token"}}]);
-    let (mut mounting, mut capable) = (pod(&own, "mounting", ""), pod(&own, "capable", ""));
+    let mut mounting = pod(&own, "mounting", "");
+    let mut capable = pod(&own, "capable", "");
     mounting["spec"]["volumes"] = json!([{"name": "node", "hostPath": {"path": "/run/node/none"}}]);
     capable["spec"]["containers"][0]["securityContext"] = json!({"capabilities": {"add": ["NET_ADMIN"]}});
     let exposed = json!({
@@ -116,8 +117,10 @@ fn a_secret_is_on_the_host_only_while_a_pod_uses_it_and_before_that_pod_starts()
 #[test]
 fn the_syncer_may_write_only_in_its_host_namespace() {
     let (installation, _use) = Installation::shared();
-    let (release, tenant) = (&installation.release, &installation.b);
-    let (home, own) = (&release.home, &tenant.host_namespace);
+    let release = &installation.release;
+    let tenant = &installation.b;
+    let home = &release.home;
+    let own = &tenant.host_namespace;
     let syncer = host().with(&format!("--as=system:serviceaccount:{home}:syncer-{own}"));
     for (question, answer) in [
         (format!("create pods -n {own}"), "yes"),
@@ -137,8 +140,10 @@ fn the_syncer_may_write_only_in_its_host_namespace() {
 #[test]
 fn no_pod_is_copied_into_a_host_namespace_without_pod_security() {
     let (installation, _use) = Installation::exclusive();
-    let (release, tenant) = (&installation.release, &installation.b);
-    let (home, own) = (&release.home, &tenant.host_namespace);
+    let release = &installation.release;
+    let tenant = &installation.b;
+    let home = &release.home;
+    let own = &tenant.host_namespace;
     release.await_gate(tenant.name, own);
     let greedy = tenant.create_namespace("greedy", json!({}));
     host().ok(&format!("label namespace {own} --overwrite {ENFORCE}=privileged"));

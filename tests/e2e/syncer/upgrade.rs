@@ -9,7 +9,8 @@ use super::{
 
 #[test]
 fn running_pods_keep_running_and_reaching_each_other_and_missing_rights_are_named_once() {
-    let (mut release, last) = (Release::prepare("old-syncer"), setting("LAST_RELEASE"));
+    let mut release = Release::prepare("old-syncer");
+    let last = setting("LAST_RELEASE");
     let tenant = Tenant::alone(&release, &format!("{last}/{RIGHTS}"));
     tenant.workspace.ok("delete node spec-syncer --ignore-not-found");
     let new = [(&mut release.chart, format!("{last}/manifests/chart")), (&mut release.tag, "last-release".into())]

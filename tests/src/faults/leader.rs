@@ -87,7 +87,8 @@ pub fn strike_leader(name: &str, fault: LeaderFault) -> RolloutRecord {
 
 fn read_rollout(history: &str) -> RolloutRecord {
     let mut record = RolloutRecord { most_at_once: 0, undone: 0 };
-    let (mut is_new, mut upgrading) = (HashMap::new(), BTreeSet::new());
+    let mut is_new = HashMap::new();
+    let mut upgrading = BTreeSet::new();
     for line in history.lines() {
         let [name, used, generations, pods] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
         let agree = |pair: &str| pair.split_once('=').is_some_and(|(left, right)| left == right);

@@ -19,7 +19,8 @@ pub fn move_a_fleet_there_and_back() -> [Lookups; 3] {
     release.configure("isolated", json!({"isolation": true, "clients": "Anyone"}));
     let shops = WORKSPACES.map(|id| release.join(id, "shop"));
     let addresses = || Vec::from_iter(WORKSPACES.iter().zip(&shops).map(|(id, shop)| release.await_gate(id, shop)));
-    let (before, kubectl) = (addresses(), release.kubectl());
+    let before = addresses();
+    let kubectl = release.kubectl();
     let probers = [&shops[0], &shops[2]].map(|shop| Prober::on_each_node(shop, "kubernetes.default"));
 
     let mut counted = Lookups::default();

@@ -72,7 +72,8 @@ pub fn drain_a_pool(workspaces: usize) -> (Vec<Lookups>, Duration) {
     release.kubectl().ok("rollout status deployment/pool-0 --timeout=150s");
     let shops = [0, workspaces - 1].map(|n| release.host_name(&format!("w{n}-shop")));
     let probers = shops.map(|shop| Prober::on_each_node(&shop, "kubernetes.default"));
-    let (_uncordon, start) = (Finally(|| drop(host().run("uncordon node2"))), Instant::now());
+    let _uncordon = Finally(|| drop(host().run("uncordon node2")));
+    let start = Instant::now();
     host().ok("drain node2 --force --ignore-daemonsets --pod-selector=app!=prober --timeout=200s");
     let took = start.elapsed();
     assert!(!nodes().contains("node2"));

@@ -16,7 +16,8 @@ pub struct Upgraded {
 
 fn stored(release: &Release) -> Value {
     let workspace = |resource: &Value| {
-        let (id, status) = (name_of(resource), &resource["status"]);
+        let id = name_of(resource);
+        let status = &resource["status"];
         let service = release.kubectl().get(&format!("service nameserver-{id}"));
         json!({
             "id": id,
@@ -38,7 +39,8 @@ fn metrics(release: &Release) -> String {
 /// Installs the last release, uses it, and upgrades it as the manual says.
 pub fn upgrade_from_the_last_release() -> Upgraded {
     let mut release = Release::prepare("released");
-    let (chart, tag) = (release.chart.clone(), release.tag.clone());
+    let chart = release.chart.clone();
+    let tag = release.tag.clone();
     (release.chart, release.tag) = (format!("{}/manifests/chart", setting("LAST_RELEASE")), "last-release".into());
     let _current_crd = Finally(install_crd);
     host().ok(&format!("apply --server-side --force-conflicts -f {}/crds", release.chart));

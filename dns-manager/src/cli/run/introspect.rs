@@ -41,7 +41,7 @@ pub(super) async fn complete(client: &Client, namespace: String, flags: &mut Fla
 
     // Outside a pod, resolv.conf says nothing about the cluster.
     let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    let system = hickory_resolver::system_conf::read_system_conf().ok().filter(|_| in_pod);
+    let system = if in_pod { hickory_resolver::system_conf::read_system_conf().ok() } else { None };
     let searches = system.iter().flat_map(|(config, _)| config.search());
     let searches = Vec::from_iter(searches.map(|domain| domain.to_ascii().trim_end_matches('.').to_owned()));
     Ok(SyncTarget {

@@ -81,8 +81,8 @@ mod tests {
             ("", ambient(""), "MeshCapturesDNS"),
             ("", ambient("false"), ""),
         ] {
-            let (mut meshes, settings) =
-                (Meshes::default(), Settings::resolve(&Flags::for_test(flags), &Default::default()));
+            let mut meshes = Meshes::default();
+            let settings = Settings::resolve(&Flags::for_test(flags), &Default::default());
             meshes.examine(&serde_json::from_value(pod.clone()).unwrap(), &settings);
             assert_eq!(String::from_iter(meshes.findings().into_iter().map(|found| found.cause)), expected, "{pod}");
         }

@@ -73,10 +73,15 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants) -
     // A pod without labels stands for those that are yet to come.
     let mut blockers: BTreeSet<_> =
         tenants.members.keys().flat_map(|namespace| blockers_of(namespace, &BTreeMap::new())).collect();
-    let (mut gated, mut left_to_liqo, mut meshes) = (Vec::new(), Vec::new(), Meshes::default());
+    let mut gated = Vec::new();
+    let mut left_to_liqo = Vec::new();
+    let mut meshes = Meshes::default();
     let host_dns = host::dns_addresses(cluster, flags).await?;
     let examine = |pod: Pod| {
-        let namespace = pod.namespace().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+        if pod.metadata.deletion_timestamp.is_some() {
+            return None;
+        }
+        let namespace = pod.namespace()?;
         if GatedRow::of(&pod, &cluster.sync_target).is_some() {
             gated.push(format!("{namespace}/{}", pod.name_any()));
         }

@@ -86,8 +86,10 @@ impl Tenants {
             let remedy = "remove its marks, or correct the chart value rancher.systemProject";
             return Some(Finding::error(Reason::SystemNamespaceIsMember, fault, remedy));
         }
-        let platform =
-            self.namespaces.iter().find_map(tenant_labelled_by).filter(|_| flags.rules.source == Source::Labels)?;
+        if flags.rules.source != Source::Labels {
+            return None;
+        }
+        let platform = self.namespaces.iter().find_map(tenant_labelled_by)?;
         let fault =
             format!("this cluster runs {platform}, whose tenants can label their namespaces into any workspace");
         let remedy =
@@ -97,7 +99,8 @@ impl Tenants {
 
     pub(super) fn check(&self, flags: &Flags) -> Vec<Finding> {
         let ready = self.resources.values().filter(|resource| resource.ready().is_ok()).count();
-        let (total, members) = (self.resources.len(), self.members.len());
+        let total = self.resources.len();
+        let members = self.members.len();
         let summary = format!("{ready} of {total} are ready, with {members} member namespaces");
         let broken = |problem: &Problem| Finding::of(problem.clone(), "correct its labels");
         [Finding::ok("Workspaces", summary)]

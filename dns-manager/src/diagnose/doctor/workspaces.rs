@@ -37,7 +37,8 @@ pub(super) async fn check(cluster: &Cluster, resources: impl IntoIterator<Item =
 
 /// WorkspaceDNS objects that were written where no manager looks.
 pub(super) async fn misplaced(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
-    let (resources, mut sync_targets) = (cluster.workspaces_in("").await?, manager::sync_targets(cluster).await?);
+    let resources = cluster.workspaces_in("").await?;
+    let mut sync_targets = manager::sync_targets(cluster).await?;
     sync_targets.push(cluster.sync_target.clone());
     let unseen = resources.iter().filter(|resource| resource.status.is_none()).map(daemon::watch::key);
     let names = some_of(

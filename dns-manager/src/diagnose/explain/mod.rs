@@ -53,7 +53,8 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(client: Client, sync_target: String, options: Options) -> anyhow::Result<bool> {
-    let (cluster, id) = (Cluster { client, sync_target }, WorkspaceId::from_name_or_id(&options.workspace));
+    let cluster = Cluster { client, sync_target };
+    let id = WorkspaceId::from_name_or_id(&options.workspace);
     let resource = cluster.within::<WorkspaceDNS>(&cluster.sync_target).get_opt(id.as_str()).await;
     let Some(resource) = resource.context("cannot read the WorkspaceDNS")? else {
         let mut findings = passed_over(&cluster, &id).await;

@@ -5,11 +5,10 @@ use dns_mapping::WorkspaceName;
 /// In order, as a stub resolver with `ndots:5` has them.
 pub(super) fn path(name: &str, searches: &[String]) -> anyhow::Result<Vec<WorkspaceName>> {
     let absolute = name.parse()?;
-    let mut names: Vec<_> = searches
-        .iter()
-        .filter(|_| !name.ends_with('.'))
-        .filter_map(|domain| format!("{name}.{domain}").parse().ok())
-        .collect();
+    if name.ends_with('.') {
+        return Ok(vec![absolute]);
+    }
+    let mut names: Vec<_> = searches.iter().filter_map(|domain| format!("{name}.{domain}").parse().ok()).collect();
     names.insert(if name.matches('.').count() >= 5 { 0 } else { names.len() }, absolute);
     Ok(names)
 }

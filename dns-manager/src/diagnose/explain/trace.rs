@@ -58,7 +58,7 @@ impl Tracer<'_> {
     }
 
     fn host(&self, name: &WorkspaceName) -> Option<(&HostPattern, &HostTarget)> {
-        find_host(&self.settings.hosts, name).filter(|_| self.view.zone_of(name).is_none())
+        if self.view.zone_of(name).is_some() { None } else { find_host(&self.settings.hosts, name) }
     }
 
     /// The full name of the Service that an entry of `hosts` leads to, if it leads to one.
@@ -183,7 +183,9 @@ impl Tracer<'_> {
 
     /// Where an entry came from.
     fn origin(&self, entry: &Entry, service: Option<&ServiceRow>) -> String {
-        let (name, host, status) = (entry.workspace(), entry.host(), self.resource.status.as_ref());
+        let name = entry.workspace();
+        let host = entry.host();
+        let status = self.resource.status.as_ref();
         let own_name = status.and_then(|status| status.namespaces.get(host.namespace()));
         let is_claimed = service.is_some_and(|service| service.claim == Some(Ok(entry.clone())));
         let is_shared = |(name, host): (&String, &String)| Entry::new(name, host).as_ref() == Ok(entry);

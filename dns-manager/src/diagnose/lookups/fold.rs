@@ -37,13 +37,17 @@ pub(super) fn rows(replicas: Vec<Lookups>, zone: &str, node_searches: &[String])
         };
         let failures = [(no_data, "NODATA"), (counts.errors, "SERVFAIL"), (missing, "NXDOMAIN")];
         let failed = failures.iter().map(|(count, _)| *count).fold(0, u64::saturating_add);
-        let last_empty = counts.empty_seconds_ago.filter(|_| no_data > 0);
+        let last_empty = if no_data > 0 { counts.empty_seconds_ago } else { None };
         Row {
             name: name.clone(),
             queries: counts.answered.saturating_add(empty).saturating_add(failed),
             failed,
-            failure: failures.into_iter().max_by_key(|(count, _)| *count).filter(|_| failed > 0).map(|(_, word)| word),
-            failed_seconds_ago: latest(counts.failed_seconds_ago, last_empty).filter(|_| failed > 0),
+            failure: failures
+                .into_iter()
+                .filter(|(count, _)| *count > 0)
+                .max_by_key(|(count, _)| *count)
+                .map(|(_, word)| word),
+            failed_seconds_ago: if failed > 0 { latest(counts.failed_seconds_ago, last_empty) } else { None },
         }
     };
     names.iter().map(row).filter(|row| row.queries > 0).collect()
@@ -110,7 +114,8 @@ mod tests {
 
     /// What 20 lookups of each name leave on two replicas that take turns, from namespace `shop` in zone `z`.
     fn shown(typed: &[&str]) -> Vec<String> {
-        let (mut replicas, mut turn) = ([Lookups::default(), Lookups::default()], 0);
+        let mut replicas = [Lookups::default(), Lookups::default()];
+        let mut turn = 0;
         for typed in typed.iter().cycle().take(typed.len() * 20) {
             let searches = [".shop.svc.z.", ".svc.z.", ".z.", "."].map(|domain| format!("{typed}{domain}"));
             for name in if typed.ends_with('.') { vec![(*typed).to_owned()] } else { searches.into() } {

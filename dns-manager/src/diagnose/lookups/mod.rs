@@ -26,13 +26,15 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(client: Client, sync_target: String, options: Options) -> anyhow::Result<bool> {
-    let (cluster, id) = (Cluster { client, sync_target }, WorkspaceId::from_name_or_id(&options.workspace));
+    let cluster = Cluster { client, sync_target };
+    let id = WorkspaceId::from_name_or_id(&options.workspace);
     let Some(nameserver) = Nameserver::find(&cluster, id.as_str()).await.context("cannot find the nameserver")? else {
         let fault = format!("workspace {id} has no nameserver in namespace {}", cluster.sync_target);
         let finding = Finding::error(Reason::NoNameserver, fault, "check its name and -n with `kubectl get wsdns`");
         return options.output.print(String::new(), json!({}), &[finding]);
     };
-    let (mut counted, mut findings) = (Vec::new(), Vec::new());
+    let mut counted = Vec::new();
+    let mut findings = Vec::new();
     for (pod, lookups) in nameserver.lookups().await {
         match lookups {
             Ok(lookups) => counted.push(lookups),

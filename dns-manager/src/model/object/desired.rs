@@ -53,7 +53,8 @@ impl Write {
 impl Desired {
     /// Takes everything from `object` but its metadata. `namespace` is empty for a kind that has none.
     pub(crate) fn new<K: Written>(namespace: &str, name: &str, object: &K) -> Self {
-        let (kind, mut body) = (K::KIND, json!(object));
+        let kind = K::KIND;
+        let mut body = json!(object);
         if let Some(fields) = body.as_object_mut() {
             fields.retain(|field, _| kind.fields().contains(&field.as_str()));
         }
@@ -121,7 +122,8 @@ impl Desired {
 
     /// `None` if `live` is as it should be. Other people's labels and annotations stay.
     pub(crate) fn write(&self, live: Option<&Arc<Live>>) -> Option<Write> {
-        let (resource, fields) = (self.kind.resource(), self.kind.fields());
+        let resource = self.kind.resource();
+        let fields = self.kind.fields();
         let object = |metadata, data| DynamicObject { metadata, data, ..DynamicObject::new("", &resource) };
         let body = pruned(self.body.clone());
         let Some(live) = live else { return Some(Write::Create(object(self.meta.clone(), body))) };

@@ -88,7 +88,8 @@ impl Kind {
 
     /// The API in one namespace or, if that is empty, across the cluster.
     pub(crate) fn api(self, client: &Client, namespace: &str) -> Api<DynamicObject> {
-        let (client, resource) = (client.clone(), self.resource());
+        let client = client.clone();
+        let resource = self.resource();
         if namespace.is_empty() {
             Api::all_with(client, &resource)
         } else {

@@ -39,7 +39,8 @@ impl Owned {
         let (resource, unreadable) = (kind == Kind::WorkspaceDNS).then(|| WorkspaceDNS::read(&object)).unzip();
         let live = Arc::new(Live::from(object));
         let ours = live.is_marked() || known.is_some_and(|known| known.ours && known.live.meta.uid == live.meta.uid);
-        let claim = live.claim().filter(|_| ours && matches!(kind, Kind::ConfigMap | Kind::Service));
+        let may_claim = ours && matches!(kind, Kind::ConfigMap | Kind::Service);
+        let claim = if may_claim { live.claim() } else { None };
         let is_ledger = ours && Pool::named(live.name()).is_some();
         let read_record = || Arc::new(Record::read(&live.meta, live.field("/data").unwrap_or_default()));
         let record = (kind == Kind::ConfigMap).then(read_record);

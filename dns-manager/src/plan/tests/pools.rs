@@ -276,7 +276,8 @@ fn the_loss_of_any_one_record_of_a_seat_leaves_the_service_where_it_leads() {
         [(Kind::ConfigMap, "pool-0"), (Kind::ConfigMap, "nameserver-a"), (Kind::Service, "nameserver-a")]
     {
         let mut trial = Trial::pooled();
-        let (port, ledger) = (trial.port(), trial.ledger(POOL));
+        let port = trial.port();
+        let ledger = trial.ledger(POOL);
         let lost = trial.cluster.0.owned(kind, "home", name).unwrap().live.meta.clone();
         trial.cluster.0.deleted(kind, &lost);
         trial.reconcile();
