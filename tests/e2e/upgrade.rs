@@ -3,6 +3,25 @@
 use workspace_dns_tests::*;
 
 #[test]
+fn a_stopping_pod_of_either_mode_answers_kept_sockets_until_kube_proxy_has_moved_them() {
+    let release = Release::install("restart", json!({"manager": {"replicas": 1}, "pool": {"replicas": 1}}));
+    release.configure("pooled", json!({"mode": "Pooled"}));
+    let shops = ["own", "pooled"].map(|id| release.join(id, "shop"));
+    let probers = shops.each_ref().map(|shop| Prober::on_each_node(shop, "kubernetes.default"));
+    let old = Vec::from_iter(release.pods_of("dns-server").iter().map(name_of));
+    release.kubectl().ok("rollout restart deployment nameserver-own pool-0");
+    for pod in &old {
+        let log = || release.kubectl().run(&format!("logs {pod}")).out;
+        until(log, |log| log.contains("serving until kube-proxy has turned traffic away"));
+        let slices = release.kubectl().items("endpointslices");
+        let mut endpoints = slices.iter().flat_map(|slice| slice["endpoints"].as_array().into_iter().flatten());
+        assert!(!endpoints.any(|one| one["targetRef"]["name"] == **pod && one["conditions"]["serving"] == true));
+    }
+    becomes(false, || release.pods_of("dns-server").iter().any(|pod| old.contains(&name_of(pod))));
+    probers.iter().map(Prober::lookups).sum::<Lookups>().assert_none_lost();
+}
+
+#[test]
 #[ignore = "long: `make e2e-long` runs it"]
 fn no_lookup_fails_across_an_upgrade_a_bad_image_its_revert_and_a_manager_kill() {
     let release = Release::install("upgrade", json!({"maxConcurrentRollouts": 1, "rolloutSoakSeconds": 1}));
