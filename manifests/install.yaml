@@ -179,8 +179,8 @@ spec:
                 type: string
               zone:
                 description: >-
-                  The workspace's cluster domain. Running pods keep the old one in their search
-                  path.
+                  The workspace's cluster domain. After a change, the old one is served too while
+                  a pod searches it.
                 maxLength: 128
                 nullable: true
                 pattern: >-
