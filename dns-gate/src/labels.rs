@@ -14,3 +14,5 @@ pub const POOL: &str = "workspacedns.dev/pool";
 pub const NAMESPACE_SETTINGS: &str = "workspacedns.dev/settings";
 /// On a Service in the sync-target namespace: the ID of the workspace for which it is `kubernetes.default`.
 pub const API_SERVER: &str = "workspacedns.dev/api-server";
+/// An annotation on a syncer's copies: the workspace's ID. Admission cannot see whether such a pod is a hook.
+pub const SYNCED_FROM: &str = "workspacedns.dev/synced-from";

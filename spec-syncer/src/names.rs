@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::kind::{Kind, SourceKey};
 
 /// Label and annotation on every copy: the workspace's ID. The annotation outlasts the loss of the label.
-pub(crate) const SYNCED_FROM: &str = "workspacedns.dev/synced-from";
+pub(crate) const SYNCED_FROM: &str = dns_gate::labels::SYNCED_FROM;
 /// Annotations on every copy: its source.
 pub(crate) const SOURCE_NAMESPACE: &str = "workspacedns.dev/source-namespace";
 pub(crate) const SOURCE_NAME: &str = "workspacedns.dev/source-name";

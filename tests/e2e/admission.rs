@@ -127,12 +127,15 @@ fn backing_out_leaves_nothing_behind_and_fails_no_lookup() {
     let release = Release::install("leave", json!({"isolation": {"mode": "opt-out"}}));
     let shop = release.join("a", "shop");
     let prober = Prober::watch(Prober::pod(&shop, "kubernetes.default"));
-    let ours =
-        format!("mutatingwebhookconfigurations,networkpolicies,pods -A -l workspacedns.dev/manager={}", release.home);
-    let left_behind = || Vec::from_iter(host().items(&ours).iter().map(|object| text(&object["kind"])));
+    let ours = format!("mutatingwebhookconfigurations,networkpolicies -A -l workspacedns.dev/manager={}", release.home);
     // The loser of a name conflict has a gate that never opens.
     host().apply(json!(release.member_at("loser", "a", "shop")));
     let loser = release.host_name("loser");
+    let left_behind = || {
+        let mut gated = within(&loser).items("pods");
+        gated.retain(|pod| pod["spec"]["schedulingGates"][0].is_object());
+        Vec::from_iter(host().items(&ours).iter().chain(&gated).map(|object| text(&object["kind"])))
+    };
     let everything = ["MutatingWebhookConfiguration", "NetworkPolicy", "NetworkPolicy", "Pod"];
     let can = |what: &str| {
         host().run(&format!("auth can-i {what} -A --as=system:serviceaccount:{}:dns-manager", release.home)).code == 0

@@ -124,3 +124,30 @@ fn a_typo_holds_a_new_previews_pods_and_mocks_pass_from_the_base_and_outlive_the
     release.await_condition("pr", "AnnotationAccepted", "AnnotatedNamespaceGone");
     assert_eq!(resolve(), ["192.0.2.99"; 2]);
 }
+
+#[test]
+fn a_syncers_pod_waits_for_own_and_a_removal_does_not_start_a_pod_that_waits_for_safety() {
+    let release = Release::install("copy", json!({"manager": {"replicas": 1}}));
+    release.join("staging", "flat");
+    let own = preview(&release, "pr", "flat", settings("base: staging"));
+    release.await_gate("pr", &own);
+    let copy = |name: &str| {
+        let mut copy = pod(&own, name, "");
+        copy["metadata"]["annotations"] = json!({"workspacedns.dev/synced-from": "pr"});
+        copy["spec"]["dnsPolicy"] = json!("None");
+        let nameservers = release.kubectl().get("wsdns pr")["status"]["nameservers"].take();
+        copy["spec"]["dnsConfig"] = json!({"nameservers": nameservers, "searches": ["default.svc.cluster.local"]});
+        host().apply(copy);
+        until(|| within(&own).events("WaitingForOwn"), |said| said.contains("a syncer's"));
+    };
+    copy("first");
+    release.annotate(&own, "{base: staging, own: []}");
+    Client::running(&own, "first");
+
+    release.annotate(&own, "base: staging");
+    let record = || release.kubectl().items("configmaps -l workspacedns.dev/workspace=pr")[0]["metadata"].to_string();
+    until(record, |record| !record.contains("own\\\":[]"));
+    copy("second");
+    release.helm("uninstall dns --wait", "").ok();
+    assert!(within(&own).get("pod second")["spec"]["schedulingGates"][0].is_object());
+}

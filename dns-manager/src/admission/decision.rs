@@ -126,6 +126,9 @@ pub(super) fn decide(review: &Review, spec: &PodSpec, namespace: &Namespace<'_>,
         // This is no label, since `kubectl expose` would copy one into a Service's selector.
         annotations.push((labels::MANAGER, sync_target));
     }
+    if gated && namespace.holds_every_pod {
+        annotations.push((labels::NEEDS_CLEARANCE, "true"));
+    }
     patch.extend(annotate(review, &annotations));
     Decision::Admit { patch, gated, warnings }
 }
@@ -207,7 +210,8 @@ mod tests {
         for (name, ready) in [("plain", "False"), ("of-a-preview", "True")] {
             let pod = admit(json!({"metadata": {"name": name}, "spec": {}}), ready, &["10.96.0.5"]).unwrap();
             assert!(pod["metadata"]["labels"].is_null());
-            assert!(GatedRow::of(&serde_json::from_value(pod).unwrap(), "home").is_some(), "{name}");
+            let row = GatedRow::of(&serde_json::from_value(pod).unwrap(), "home").unwrap();
+            assert_eq!(row.needs_clearance, name == "of-a-preview");
         }
     }
 

@@ -1,21 +1,30 @@
 //! Whether a gated pod must go on waiting, and why.
 
+use std::collections::BTreeSet;
+
 use dns_gate::{Shut, WorkspaceDNS};
+use dns_mapping::Zone;
 
 use crate::model::{
     problem::{Problem, Reason, Remedy, is_alarming},
     rows::GatedRow,
 };
 
-/// For a pod of a member namespace. `None` if it may start.
-pub(super) fn in_member(pod: &GatedRow, namespace: &str, resource: Option<&WorkspaceDNS>) -> Option<Problem> {
+/// For a pod of a member namespace. `None` if it may start. `served_zones` has the former ones too.
+pub(super) fn in_member(
+    pod: &GatedRow,
+    namespace: &str,
+    resource: Option<&WorkspaceDNS>,
+    served_zones: &BTreeSet<Zone>,
+) -> Option<Problem> {
     let dns = match resource.ok_or(Shut::NoWorkspace).and_then(|resource| resource.gate(namespace)) {
         Ok(dns) => dns,
         Err(shut) => return Some(gate_shut(&shut, resource)),
     };
-    let [search, ..] = dns.searches();
-    let is_current =
-        pod.nameservers.iter().any(|address| dns.nameservers.contains(address)) && pod.searches.contains(&search);
+    let has_address = pod.nameservers.iter().any(|address| dns.nameservers.contains(address));
+    let mut zones = served_zones.iter().map(Zone::to_string).chain([dns.zone.clone()]);
+    let has_search_path = zones.any(|zone| pod.searches.contains(&format!("{}.svc.{zone}", dns.namespace)));
+    let is_current = has_address && (has_search_path || !pod.has_our_search_path);
     (!pod.nameservers.is_empty() && !is_current).then(|| stale(pod))
 }
 
@@ -48,7 +57,12 @@ mod tests {
 
     fn pod(nameserver: &str, search: &str) -> GatedRow {
         let words = |text: &str| text.split_whitespace().map(str::to_owned).collect();
-        GatedRow { nameservers: words(nameserver), searches: words(search), ..GatedRow::default() }
+        GatedRow {
+            nameservers: words(nameserver),
+            searches: words(search),
+            has_our_search_path: true,
+            ..GatedRow::default()
+        }
     }
 
     #[test]
@@ -56,12 +70,16 @@ mod tests {
         for (case, ready, pod, reason) in [
             ("open", "True", pod("10.96.0.5 192.0.2.1", "shop.svc.z svc.z"), None),
             ("not patched by us", "True", pod("", ""), None),
+            ("a former zone", "True", pod("10.96.0.5", "shop.svc.old"), None),
+            ("a syncer's", "True", GatedRow { has_our_search_path: false, ..pod("10.96.0.5", "x.svc.z") }, None),
+            ("another zone", "True", pod("10.96.0.5", "shop.svc.y"), Some(Reason::StaleDNSSettings)),
             ("shut", "False", pod("10.96.0.5", "shop.svc.z"), Some(Reason::WaitingForNameserver)),
             ("another address", "True", pod("10.96.0.9", "shop.svc.z"), Some(Reason::StaleDNSSettings)),
             ("another name", "True", pod("10.96.0.5", "store.svc.z"), Some(Reason::StaleDNSSettings)),
         ] {
             let resource = crate::fixture::resource(ready, &["10.96.0.5"]);
-            assert_eq!(in_member(&pod, "h1", Some(&resource)).map(|problem| problem.reason), reason, "{case}");
+            let problem = in_member(&pod, "h1", Some(&resource), &["old".parse().unwrap()].into());
+            assert_eq!(problem.map(|problem| problem.reason), reason, "{case}");
         }
     }
 

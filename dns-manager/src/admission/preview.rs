@@ -1,7 +1,7 @@
 //! Whether a pod may start in a workspace that has a base or hosts.
 //!
 //! An open gate says only that the nameserver once had the pod's namespace. Such a pod needs more: a mapping with every
-//! Service that its workspace has by now. So nothing here is taken from a watch or a status, either of which may lag.
+//! Service that its workspace has by now. So the API server and the nameserver are asked, since a watch may lag.
 
 use std::collections::BTreeMap;
 
@@ -42,9 +42,17 @@ pub(super) struct Clearance<'a> {
 
 impl<'a> Clearance<'a> {
     pub(super) async fn ask(replica: &'a Replica, id: &WorkspaceId, namespace: &'a str) -> Self {
-        let snapshot = replica.index.lock().snapshot(id, Memory::default());
-        let names = plan::preview::names(&snapshot, Timestamp::now());
-        let for_every_pod = match names.obstacle(&snapshot) {
+        let now = Timestamp::now();
+        let (snapshot, of_base) = {
+            let index = replica.index.lock();
+            let snapshot = index.snapshot(id, Memory::default());
+            let of_base = snapshot.base.as_ref().map(|base| index.snapshot(&base.id, Memory::default()));
+            (snapshot, of_base)
+        };
+        let names = plan::preview::names(&snapshot, now);
+        let for_hooks = names.hook_obstacle(&snapshot);
+        let obstacle = names.obstacle(&snapshot).or_else(|| plan::preview::unpublished_hosts(&of_base?, now));
+        let for_every_pod = match obstacle {
             Some(problem) => Err(problem),
             None => confirm(replica, &snapshot).await,
         };
@@ -52,8 +60,8 @@ impl<'a> Clearance<'a> {
             replica,
             namespace,
             for_every_pod: for_every_pod.err(),
-            for_hooks: names.hook_obstacle(&snapshot),
-            needs_services_first: snapshot.base.is_some() && snapshot.settings.own.is_none(),
+            needs_services_first: for_hooks.is_some(),
+            for_hooks,
             of_workloads: BTreeMap::new(),
         }
     }
@@ -62,11 +70,16 @@ impl<'a> Clearance<'a> {
     pub(super) async fn obstacle(&mut self, origin: &Origin) -> Option<Problem> {
         let as_hook = match (&self.for_hooks, &origin.workload) {
             (None, _) => None,
-            (Some(problem), _) if origin.is_hook => Some(problem.clone()),
+            (Some(problem), _) if origin.may_be_hook => Some(problem.clone()),
             (Some(_), Some(workload)) => self.obstacle_of(workload).await,
             (Some(_), None) => None,
         };
         as_hook.or_else(|| self.for_every_pod.clone())
+    }
+
+    /// Whether only a change of the workspace's settings or namespaces can end this obstacle.
+    pub(super) fn waits_for_own(&self, obstacle: &Problem) -> bool {
+        self.for_hooks.as_ref() == Some(obstacle)
     }
 
     /// Helm and Argo CD mark a hook's Job, and not its pods.
@@ -118,7 +131,7 @@ async fn confirm_pods(snapshot: &Snapshot) -> Result<(), Problem> {
     let ready = snapshot.pods_for(snapshot.present_mode()).iter().filter(|pod| pod.ready);
     let others = snapshot.pods().filter(|pod| snapshot.endpoints.routed.contains(&pod.name));
     let pods = BTreeMap::from_iter(ready.chain(others).map(|pod| (&pod.name, pod)));
-    let (Some(configmap), false) = (snapshot.objects.get(Kind::ConfigMap), pods.is_empty()) else {
+    let Some(configmap) = snapshot.objects.get(Kind::ConfigMap).filter(|_| !pods.is_empty()) else {
         return Err(waiting("the nameserver has no ready pod".into(), None));
     };
     let published = Published::of(configmap);

@@ -1,6 +1,6 @@
 //! Keeps the webhook's Secret and configuration in place.
 //!
-//! Any replica creates what is missing, because the leader may be an older one without admission. Only the leader
+//! Any replica creates what is missing, because the leader may still run with admission off. Only the leader
 //! changes what exists, so that two versions never fight.
 
 use std::{convert::Infallible, sync::Arc, time::Instant};

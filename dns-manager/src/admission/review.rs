@@ -66,6 +66,8 @@ struct Annotations {
     scc: Option<IgnoredAny>,
     #[serde(rename = "security.openshift.io/validated-scc-subject-type")]
     scc_subject: Option<String>,
+    #[serde(rename = "workspacedns.dev/synced-from")]
+    synced_from: Option<IgnoredAny>,
     #[serde(rename = "helm.sh/hook")]
     helm_hook: Option<String>,
     #[serde(rename = "argocd.argoproj.io/hook")]
@@ -135,13 +137,14 @@ impl Review {
         let is_hook = annotations.is_some_and(|all| {
             hook::runs_without_services(all.helm_hook.as_deref(), all.argo_hook.as_deref(), all.argo_wave.as_deref())
         });
+        let is_copy = annotations.is_some_and(|all| all.synced_from.is_some());
         let workload = owners.iter().find_map(|owner| {
             Workload::new(owner.api_version.as_deref()?, owner.kind.as_deref()?, owner.name.as_deref()?)
         });
         Ok(Self {
             needs_creators_rights,
             is_bare: owners.is_empty(),
-            origin: Origin { is_hook, workload },
+            origin: Origin { may_be_hook: is_hook || is_copy, workload },
             uid,
             namespace,
             has_annotations: pod.metadata.annotations.is_some(),

@@ -59,7 +59,9 @@ fn at_the_gate(
 ) -> Option<Problem> {
     let index = replica.index.lock();
     match membership {
-        EffectiveMembership::Member(id, _) => hold::in_member(pod, namespace, index.resource(id).as_deref()),
+        EffectiveMembership::Member(id, _) => {
+            hold::in_member(pod, namespace, index.resource(id).as_deref(), &index.served_zones(id))
+        }
         EffectiveMembership::Broken(problem) => Some(because(problem)),
         EffectiveMembership::Outsider => hold::in_outsider(pod, |address| index.answers_anyone(address)),
     }
@@ -79,8 +81,11 @@ impl Verdicts {
             // A time in the future comes from an API server whose clock is ahead, and must not hold the pod for ever.
             let is_young = asked_at.duration_since(pod.created).abs() < SERVICES_FIRST;
             if let Some(problem) = clearance.obstacle(&pod.origin).await {
+                // `own` comes with an event, and may take a person days.
+                if !clearance.waits_for_own(&problem) {
+                    self.next = Next::Retry;
+                }
                 self.held.push((pod, because(&problem)));
-                self.next = Next::Retry;
             } else if is_young && clearance.needs_services_first {
                 has_young_pod = true;
             } else {

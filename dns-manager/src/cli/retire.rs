@@ -37,6 +37,9 @@ pub(super) async fn run(client: &Client, sync_target: &str, features: &[Feature]
         }
         quiet_rounds = if changes == 0 { quiet_rounds + 1 } else { 0 };
         if quiet_rounds == 2 {
+            if features.contains(&Feature::Admission) {
+                name_pods_left_gated(client, sync_target).await?;
+            }
             return Ok(());
         }
         tokio::time::sleep(SETTLE).await;
@@ -84,13 +87,29 @@ pub(super) async fn remove(client: &Client, sync_target: &str, feature: Feature)
         }
     }
     if feature == Feature::Admission {
-        let unscheduled = ListParams::default().fields("spec.nodeName=");
-        let if_gated = |pod: Pod| GatedRow::of(&pod, sync_target).map(|_| key(&pod));
-        for (namespace, name) in list::filter_map(&Api::all(client.clone()), unscheduled, if_gated).await? {
+        for (namespace, name) in gated_pods(client, sync_target, |pod| !pod.needs_clearance).await? {
             admission::release(client, &namespace, &name, None).await?;
             print(format!("lifted the scheduling gate of Pod {namespace}/{name}\n"))?;
             removed += 1;
         }
     }
     Ok(removed)
+}
+
+/// Started, these could get their base's Services or a real host, and no leader is left to tell.
+async fn name_pods_left_gated(client: &Client, sync_target: &str) -> anyhow::Result<()> {
+    for (namespace, name) in gated_pods(client, sync_target, |pod| pod.needs_clearance).await? {
+        print(format!("left Pod {namespace}/{name} gated, since its workspace has a base or hosts; recreate it\n"))?;
+    }
+    Ok(())
+}
+
+async fn gated_pods(
+    client: &Client,
+    sync_target: &str,
+    is_wanted: impl Fn(&GatedRow) -> bool,
+) -> kube::Result<Vec<(String, String)>> {
+    let unscheduled = ListParams::default().fields("spec.nodeName=");
+    let if_wanted = |pod: Pod| GatedRow::of(&pod, sync_target).filter(&is_wanted).map(|_| key(&pod));
+    list::filter_map(&Api::all(client.clone()), unscheduled, if_wanted).await
 }

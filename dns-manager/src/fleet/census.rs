@@ -16,8 +16,10 @@ impl Fleet {
         for namespace in pods.members.iter().chain(&pods.former) {
             let is_member = pods.members.contains(namespace);
             for client in self.clients(namespace, &pods.addresses).await? {
-                census.has_started |= is_member;
-                census.has_stopping |= client.is_terminating || !is_member;
+                if !client.is_gated {
+                    census.has_started |= is_member;
+                    census.has_stopping |= client.is_terminating || !is_member;
+                }
                 if let Some(zone) = client.zone {
                     census.pod_by_zone.entry(zone).or_insert_with(|| format!("{namespace}/{}", client.name));
                 }
@@ -26,17 +28,19 @@ impl Fleet {
         Ok(census)
     }
 
-    /// The pods of a namespace that name one of a nameserver's addresses, and have neither finished nor wait to start.
+    /// The pods of a namespace that name one of a nameserver's addresses, and have not finished.
     async fn clients(&self, namespace: &str, addresses: &[String]) -> kube::Result<Vec<ClientPod>> {
         let if_client = |pod: Pod| {
             let spec = pod.spec?;
             let asks = pod::nameservers(&spec).iter().any(|address| addresses.contains(address));
-            if !asks || is_gated(&spec) {
+            if !asks {
                 return None;
             }
+            let is_gated = is_gated(&spec);
             let searches = spec.dns_config.and_then(|config| config.searches).unwrap_or_default();
             Some(ClientPod {
                 name: pod.metadata.name.unwrap_or_default(),
+                is_gated,
                 is_terminating: pod.metadata.deletion_timestamp.is_some(),
                 zone: searches.get(2).and_then(|zone| zone.parse().ok()),
             })
@@ -48,6 +52,7 @@ impl Fleet {
 
 struct ClientPod {
     name: String,
+    is_gated: bool,
     is_terminating: bool,
     /// The third domain of its search path.
     zone: Option<Zone>,

@@ -199,8 +199,11 @@ impl Index {
         // A preview's pods wait for its mapping.
         let members = self.namespaces.group(Group::Workspace(id.clone()));
         work.urgent.extend(members.filter_map(|((_, name), _)| self.release_task(name)));
-        // A base may have hundreds of previews.
-        work.bulk.extend(self.dependents_of(&Subject::Workspace(id)));
+        // A base may have hundreds of previews, so only those with waiting pods go first.
+        for task in self.dependents_of(&Subject::Workspace(id)) {
+            let is_urgent = matches!(&task, Task::Workspace(preview) if self.is_waited_for(preview));
+            work.add(is_urgent, [task]);
+        }
     }
 
     fn namespace_changed(&mut self, change: Change<PartialObjectMeta<Namespace>>) -> Vec<Task> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use dns_gate::{WorkspaceDNSSpec, WorkspaceId};
-use dns_mapping::Hosts;
+use dns_mapping::{Hosts, Zone};
 use dns_record::{Record, Standing};
 
 use super::{Index, table::Group};
@@ -23,6 +23,12 @@ impl Index {
 
     fn record(&self, id: &WorkspaceId) -> &Record {
         record_of(self.configmap_of(id))
+    }
+
+    /// The zones that the workspace's ConfigMap has its nameserver answer for.
+    pub(crate) fn served_zones(&self, id: &WorkspaceId) -> BTreeSet<Zone> {
+        let settings = self.record(id).parsed_settings().into_iter();
+        settings.flat_map(|settings| settings.former_zones.iter().chain([&settings.zone])).cloned().collect()
     }
 
     /// A workspace's spec over its annotation's, as they were last acted on.

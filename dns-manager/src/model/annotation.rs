@@ -50,6 +50,8 @@ fn parse(text: &str) -> anyhow::Result<WorkspaceDNSSpec> {
     let read: Option<Written> =
         serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
     let mut settings = read.unwrap_or_default().0;
+    // As from a variable that is not set. Without its base, a preview would lack the base's hosts.
+    ensure!(settings.get("base") != Some(&Value::Null), "base has no value; name a workspace, or leave it out");
     settings.retain(|_, value| !value.is_null());
     Ok(serde_json::from_value(settings.into())?)
 }
@@ -140,6 +142,7 @@ mod tests {
             ("workspace: other", "\"workspace\" is not one of"),
             ("staging", "map"),
             ("base: [staging]", "base: "),
+            ("base:\nmode: Pooled", "base has no value"),
             ("base: a\nBASE: b", "base is given twice"),
             ("base: a\n---\nbase: b", "document"),
             ("base: ''", "base has 0 characters, and may have 1 to 253"),

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 
+use super::labels;
+
 const HELM_HOOKS: [&str; 4] = ["pre-install", "pre-upgrade", "pre-rollback", "post-delete"];
 const ARGO_HOOKS: [&str; 2] = ["presync", "postdelete"];
 /// The kinds that carry a hook's annotations for their pods. A ReplicaSet has those of its Deployment.
@@ -14,16 +16,17 @@ const LONGEST_NAME: usize = 253;
 /// What a pod says of how it came about.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Origin {
-    /// Whether the pod itself is marked as a hook.
-    pub(crate) is_hook: bool,
+    /// Whether the pod itself is marked as a hook, or is a syncer's copy, whose marks and owners are out of sight.
+    pub(crate) may_be_hook: bool,
     pub(crate) workload: Option<Workload>,
 }
 
 impl Origin {
     pub(crate) fn of(pod: &ObjectMeta) -> Self {
         let mut owners = pod.owner_references.iter().flatten();
+        let is_copy = pod.annotations.as_ref().is_some_and(|all| all.contains_key(labels::SYNCED_FROM));
         Self {
-            is_hook: is_hook(pod),
+            may_be_hook: is_copy || is_hook(pod),
             workload: owners.find_map(|owner| Workload::new(&owner.api_version, &owner.kind, &owner.name)),
         }
     }

@@ -36,6 +36,8 @@ pub(crate) const MANAGER_PODS: &str = "app.kubernetes.io/name=dns-manager";
 pub(crate) const SERVICE_NAME: &str = "kubernetes.io/service-name";
 /// Annotation on a pod: the nameserver that admission gave it.
 pub(crate) const NAMESERVER: &str = "workspacedns.dev/nameserver";
+/// Annotation on a gated pod that must not start without the leader's leave, even when admission is removed.
+pub(crate) const NEEDS_CLEARANCE: &str = "workspacedns.dev/needs-clearance";
 /// Annotation on the webhook's configuration: the namespace selector that the manager gave it.
 pub(crate) const SELECTOR: &str = "workspacedns.dev/selector";
 /// Annotation on the API's copy of a pod that a kubelet runs by itself.

@@ -241,6 +241,10 @@ pub(crate) struct GatedRow {
     pub(crate) uid: Option<String>,
     pub(crate) created: Timestamp,
     pub(crate) origin: Origin,
+    /// Whether its workspace had a base, hosts or unusable settings when it was admitted.
+    pub(crate) needs_clearance: bool,
+    /// Whether admission gave it its search path. A syncer gives one for a namespace that only it knows.
+    pub(crate) has_our_search_path: bool,
     /// The nameservers that admission gave it, followed by its own.
     pub(crate) nameservers: Vec<String>,
     pub(crate) searches: Vec<String>,
@@ -261,6 +265,8 @@ impl GatedRow {
             uid: pod.uid(),
             created: Precedence::from(&pod.metadata).created,
             origin: Origin::of(&pod.metadata),
+            needs_clearance: pod.annotations().contains_key(labels::NEEDS_CLEARANCE),
+            has_our_search_path: pod.annotations().contains_key(labels::NAMESERVER),
             nameservers: config.nameservers.unwrap_or_default(),
             searches: config.searches.unwrap_or_default(),
         })

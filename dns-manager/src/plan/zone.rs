@@ -40,7 +40,9 @@ pub(super) fn former_zones(
         return FormerZones { zones, ..FormerZones::default() };
     }
     let last_given = record.zone_since.unwrap_or(now);
-    if let (Some(census), None) = (census, remaining(IN_ADMISSION, last_given, now)) {
+    if let Some(census) = census
+        && remaining(IN_ADMISSION, last_given, now).is_none()
+    {
         zones.retain(|zone| census.pod_by_zone.contains_key(zone));
     }
     if zones.is_empty() {

@@ -57,7 +57,7 @@ impl Preview<'_> {
         let (service, namespace) = name.split_once('.').unwrap_or_default();
         match member_named(self.members, alone, namespace) {
             Some(member) => format!("{service}.{}", member.host()),
-            None => nowhere(self.sync_target),
+            None => missing_service(self.sync_target),
         }
     }
 
@@ -79,7 +79,7 @@ impl Preview<'_> {
 }
 
 /// A host Service that does not exist, and that no tenant can create.
-pub(super) fn nowhere(sync_target: &str) -> String {
+fn missing_service(sync_target: &str) -> String {
     format!("no-service.{sync_target}")
 }
 

@@ -8,8 +8,9 @@ use crate::{model::census::Census, plan::time::remaining};
 
 /// A pod that is deleted by force leaves the API server at once, and may run on for its grace period, 30 s by default.
 const AT_LEAST: Duration = Duration::from_secs(30);
-/// The end of a pod that is stopping is not watched, so we look again at this interval.
-const RECHECK: Duration = Duration::from_secs(3);
+/// The end of a pod that is stopping is not watched, so we look again: soon at first, and seldom if it is stuck.
+const SOONEST_RECHECK: Duration = Duration::from_secs(3);
+const LATEST_RECHECK: Duration = Duration::from_secs(300);
 
 /// Judges each such thing, and sums up what the judgements need next.
 pub(super) struct Linger {
@@ -42,11 +43,14 @@ impl Linger {
         let since = since.max(self.leading_since);
         let wait = match (remaining(AT_LEAST, since, self.now), self.has_stopping_pods) {
             (Some(left), _) => left,
-            (None, Some(true)) => RECHECK,
+            (None, Some(true)) => {
+                let age = Duration::try_from(self.now.duration_since(since)).unwrap_or_default();
+                (age / 10).clamp(SOONEST_RECHECK, LATEST_RECHECK)
+            }
             (None, Some(false)) => return false,
             (None, None) => {
                 self.needs_census = true;
-                RECHECK
+                SOONEST_RECHECK
             }
         };
         self.wait = Some(self.wait.map_or(wait, |earlier| earlier.min(wait)));

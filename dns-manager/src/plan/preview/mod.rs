@@ -17,6 +17,7 @@ use k8s_openapi::jiff::Timestamp;
 use self::{
     base::{Preview, member_named, namespace_of},
     linger::Linger,
+    standing::Given,
 };
 use super::{declaration::is_untouched, mapping};
 use crate::model::{
@@ -55,8 +56,10 @@ pub(crate) fn names(snapshot: &Snapshot, now: Timestamp) -> Names {
 
     let base_doubt = snapshot.base.as_ref().and_then(standing::doubt_about);
     let refused = snapshot.annotations.refused.iter().map(|(_, problem)| problem);
-    let doubts = Vec::from_iter(refused.chain(&snapshot.settings.invalid_overrides).chain(&base_doubt).cloned());
-    let standing = next_standing(snapshot, !doubts.is_empty());
+    let unknown_own = problems.iter().filter(|problem| problem.reason == Reason::UnknownOwn);
+    let own_doubts = refused.chain(&snapshot.settings.invalid_overrides).chain(unknown_own);
+    let doubts = Vec::from_iter(own_doubts.chain(&base_doubt).cloned());
+    let standing = next_standing(snapshot, !doubts.is_empty(), base_doubt.as_ref());
     record.standing = standing.unwrap_or(Standing::Awaited);
     let hold = if record.standing == Standing::Awaited { standing::hold(&doubts) } else { None };
 
@@ -88,7 +91,9 @@ fn with_base(
     let mut record = preview.join(&alone);
 
     let members = BTreeSet::from_iter(snapshot.members.iter().map(Member::host));
-    let departed = snapshot.departed();
+    let mut departed = snapshot.departed();
+    // The entries that lead into a namespace that has moved to the base are the base's now.
+    departed.retain(|namespace| base.members.iter().all(|member| member.host() != namespace));
     let published = dark::Published {
         data: &snapshot.record().own_entries(),
         dark: &snapshot.record().dark_names,
@@ -129,16 +134,25 @@ pub(super) fn base_problem(snapshot: &Snapshot) -> Option<Problem> {
     base.has_base.then(|| Problem::new(Reason::NestedBase, fault, Remedy::CorrectBase))
 }
 
-/// `None` if it takes a census to tell. A workspace that has lost all of its namespaces starts anew.
-fn next_standing(snapshot: &Snapshot, has_doubts: bool) -> Option<Standing> {
+fn next_standing(snapshot: &Snapshot, has_doubts: bool, base_doubt: Option<&Problem>) -> Option<Standing> {
     if snapshot.members.is_empty() {
         return Some(Standing::Plain);
     }
     let spec = &snapshot.spec;
+    let record = snapshot.record();
+    let is_new_base = record.base.as_ref() != snapshot.base.as_ref().map(|base| &base.id);
     let has_settings = snapshot.annotations.accepted.is_some() || spec.base.is_some() || !spec.hosts.is_empty();
-    standing::next(snapshot.record().standing, has_settings, has_doubts, snapshot.memory.attempts.census.as_ref())
+    let settings = match base_doubt {
+        Some(_) if is_new_base || record.standing == Standing::Awaited => Given::BaseNeverKnown,
+        _ if has_doubts => Given::Doubtful,
+        _ if has_settings => Given::Good,
+        _ => Given::Nothing,
+    };
+    // Format version 2 records the accepted settings, and no standing.
+    let has_had_good = record.standing == Standing::Plain && record.accepted.is_some() && record.empty_since.is_none();
+    let recorded = if has_had_good { Standing::Settled } else { record.standing };
+    standing::next(recorded, settings, snapshot.memory.attempts.census.as_ref())
 }
-
 /// The hosts of the settings, and the published ones that they lack for a reason other than that somebody removed them.
 fn hosts(snapshot: &Snapshot, may_lack_some: bool, linger: &mut Linger) -> Hosts {
     let mut hosts = snapshot.settings.server.hosts.clone();
@@ -177,6 +191,18 @@ pub(super) fn as_published(snapshot: &Snapshot) -> Record {
     record
 }
 
+/// Why a preview's pod must wait for this workspace, its base: it has been given hosts that it does not pass on yet.
+pub(crate) fn unpublished_hosts(base: &Snapshot, now: Timestamp) -> Option<Problem> {
+    let published = base.record().parsed_settings().map(|settings| &settings.hosts);
+    let wanted = names(base, now).hosts;
+    let is_published = wanted.iter().all(|(name, target)| published.and_then(|hosts| hosts.get(name)) == Some(target));
+    if is_published || base.members.is_empty() {
+        return None;
+    }
+    let fault = format!("the latest hosts of the base {} are not published yet", base.workspace.id);
+    Some(Problem::new(Reason::WaitingForNameserver, fault, Remedy::SeeReconciled))
+}
+
 impl Names {
     /// Why a new pod must wait, although the gate is open. It may start once the ConfigMap is as it should be.
     pub(crate) fn obstacle(&self, snapshot: &Snapshot) -> Option<Problem> {
@@ -194,7 +220,8 @@ impl Names {
 
     /// Why a hook that runs without its chart's Services must wait, if it must.
     pub(crate) fn hook_obstacle(&self, snapshot: &Snapshot) -> Option<Problem> {
-        const HOOK: &str = "the pod is a hook that runs while its chart's Services do not exist";
+        const HOOK: &str =
+            "the pod is a hook, or a syncer's and so may be one, that runs while its chart's Services do not exist";
         let base = &snapshot.base.as_ref()?.id;
         if snapshot.settings.own.is_none() {
             let fault = format!("{HOOK}, so it would get those of the base {base}");

@@ -28,21 +28,28 @@ pub(super) fn doubt_about(base: &Base) -> Option<Problem> {
     }
 }
 
+/// The settings that a workspace has been given.
+#[derive(Clone, Copy)]
+pub(super) enum Given {
+    Nothing,
+    Good,
+    /// Some cannot be used.
+    Doubtful,
+    /// They name a base whose hosts the workspace has never had, so there are no last good ones to keep.
+    BaseNeverKnown,
+}
+
 /// The standing from now on. `None` if it takes a census to tell.
-pub(super) fn next(
-    recorded: Standing,
-    has_settings: bool,
-    has_doubts: bool,
-    census: Option<&Census>,
-) -> Option<Standing> {
-    if recorded == Standing::Settled {
-        return Some(Standing::Settled);
-    }
-    if !has_doubts {
-        return Some(if has_settings { Standing::Settled } else { Standing::Plain });
-    }
-    // Pods that already run have shown that the workspace can do with what it has, and must be replaceable.
-    Some(if census?.has_started { Standing::Settled } else { Standing::Awaited })
+pub(super) fn next(recorded: Standing, given: Given, census: Option<&Census>) -> Option<Standing> {
+    Some(match given {
+        Given::BaseNeverKnown => Standing::Awaited,
+        _ if recorded == Standing::Settled => Standing::Settled,
+        Given::Nothing => Standing::Plain,
+        Given::Good => Standing::Settled,
+        // Pods that already run have shown that the workspace can do with what it has, and must be replaceable.
+        Given::Doubtful if census?.has_started => Standing::Settled,
+        Given::Doubtful => Standing::Awaited,
+    })
 }
 
 /// The reason that a workspace whose settings are awaited is not ready.

@@ -289,7 +289,6 @@ fn a_workspace_without_good_settings_or_running_pods_keeps_its_gate_shut() {
     for (annotations, spec) in [
         (json!({settings: "host: {pay: mock.shop}"}), json!({})),
         (json!({"workspacedns.dev/setting": "hosts: {pay: mock.shop}"}), json!({})),
-        (json!({settings: "base: stagign"}), json!({})),
         (json!({}), json!({"hosts": {"https://pay": "mock.shop"}})),
     ] {
         for has_started in [false, true] {
@@ -388,4 +387,44 @@ fn the_hosts_of_a_deleted_resource_outlast_the_pods_that_stop_with_it() {
     trial.edit(Kind::WorkspaceDNS, made_anew);
     assert_eq!(trial.wait(29).hosts(), "pay=mock.shop");
     assert_eq!(trial.wait(1).hosts(), "");
+}
+
+#[test]
+fn a_base_that_was_never_known_holds_new_pods_even_in_a_running_preview() {
+    let mut trial = Trial::preview("");
+    trial.census.has_started = true;
+    trial.annotate("base: stagign");
+    trial.wait(60).reconcile();
+    assert_eq!(trial.faults(), "Ready=SettingsUnusable MappingComplete=BaseMissing");
+    assert!(trial.entries().contains("web.shop=web.h1"));
+    trial.annotate("base: staging");
+    trial.wait(2).reconcile();
+    assert!(trial.is_gate_open());
+}
+
+#[test]
+fn a_new_preview_with_a_typo_in_own_waits() {
+    let mut trial = Trial::ready("");
+    trial.cluster.namespace("s1", "staging", "shop", json!({}));
+    trial.publish_hosts_of("staging", json!({}));
+    trial.annotate("{base: staging, own: [db]}");
+    assert_eq!(trial.faults(), "Ready=SettingsUnusable MappingComplete=UnknownOwn");
+}
+
+#[test]
+fn a_bases_new_hosts_hold_its_previews_pods_until_they_are_published() {
+    let mut trial = Trial::ready("");
+    let waits = |trial: &mut Trial| preview::unpublished_hosts(&trial.cluster.snapshot("a"), trial.now).is_some();
+    trial.edit(Kind::WorkspaceDNS, json!({"spec": {"hosts": {"pay": "mock.shop"}}}));
+    assert!(waits(&mut trial));
+    trial.reconcile();
+    assert!(!waits(&mut trial));
+}
+
+#[test]
+fn settings_that_were_accepted_before_a_standing_was_recorded_count_as_good() {
+    let mut trial = Trial::preview("");
+    trial.edit(Kind::ConfigMap, json!({"metadata": {"annotations": {dns_record::keys::STANDING: null}}}));
+    trial.annotate("bsae: staging");
+    assert!(trial.is_gate_open());
 }
