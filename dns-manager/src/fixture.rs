@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     index::{Event, Index, Task},
-    model::{flags::Flags, labels, memory::Memory, object::Kind, snapshot::Snapshot, sync_target::SyncTarget},
+    model::{flags::Flags, labels, object::Kind, snapshot::Snapshot, sync_target::SyncTarget},
 };
 
 pub(crate) struct Cluster(pub(crate) Index);
@@ -64,7 +64,7 @@ impl Cluster {
     }
 
     pub(crate) fn snapshot(&mut self, id: &str) -> Snapshot {
-        let snapshot = self.0.snapshot(&WorkspaceId::stored(id), Memory::default());
+        let snapshot = self.0.snapshot_without_memory(&WorkspaceId::stored(id));
         self.0.note_dependencies(&snapshot);
         snapshot
     }

@@ -17,12 +17,11 @@ use kube::{
 use crate::{
     model::{
         hook::{self, Origin, Workload},
-        memory::Memory,
         object::Kind,
         problem::{Problem, Reason, Remedy},
         report::Published,
         rows::claim_of,
-        snapshot::Snapshot,
+        snapshot::{Member, Nameserver, Snapshot},
     },
     plan,
     replica::{Replica, ask::status_of},
@@ -45,13 +44,13 @@ impl<'a> Clearance<'a> {
         let now = Timestamp::now();
         let (snapshot, of_base) = {
             let index = replica.index.lock();
-            let snapshot = index.snapshot(id, Memory::default());
-            let of_base = snapshot.base.as_ref().map(|base| index.snapshot(&base.id, Memory::default()));
+            let snapshot = index.snapshot_without_memory(id);
+            let of_base = snapshot.base.as_ref().map(|base| index.snapshot_without_memory(&base.id));
             (snapshot, of_base)
         };
-        let names = plan::preview::names(&snapshot, now);
-        let for_hooks = names.hook_obstacle(&snapshot);
-        let obstacle = names.obstacle(&snapshot).or_else(|| plan::preview::unpublished_hosts(&of_base?, now));
+        let names = plan::names(&snapshot, now);
+        let for_hooks = names.hook_obstacle(snapshot.base.as_ref(), &snapshot.settings);
+        let obstacle = names.obstacle(snapshot.nameserver.record()).or_else(|| plan::unpublished_hosts(&of_base?, now));
         let for_every_pod = match obstacle {
             Some(problem) => Err(problem),
             None => confirm(replica, &snapshot).await,
@@ -106,13 +105,13 @@ impl<'a> Clearance<'a> {
 /// Checks that the snapshot has every Service, and that the nameserver serves what the snapshot's ConfigMap says.
 async fn confirm(replica: &Replica, snapshot: &Snapshot) -> Result<(), Problem> {
     if snapshot.base.is_some() {
-        confirm_services(replica, snapshot).await?;
+        confirm_services(replica, &snapshot.namespaces.members).await?;
     }
-    confirm_pods(snapshot).await
+    confirm_pods(&snapshot.workspace.id, &snapshot.nameserver).await
 }
 
-async fn confirm_services(replica: &Replica, snapshot: &Snapshot) -> Result<(), Problem> {
-    for member in &snapshot.members {
+async fn confirm_services(replica: &Replica, members: &[Member]) -> Result<(), Problem> {
+    for member in members {
         let api = Api::<Service>::namespaced(replica.client.clone(), member.host());
         let services = api.list_metadata(&ListParams::default()).await.map_err(|error| {
             waiting(format!("cannot list the Services of namespace {}: {}", member.host(), one_line(&error)), None)
@@ -127,15 +126,15 @@ async fn confirm_services(replica: &Replica, snapshot: &Snapshot) -> Result<(), 
     Ok(())
 }
 
-async fn confirm_pods(snapshot: &Snapshot) -> Result<(), Problem> {
-    let ready = snapshot.pods_for(snapshot.present_mode()).iter().filter(|pod| pod.ready);
-    let others = snapshot.pods().filter(|pod| snapshot.endpoints.routed.contains(&pod.name));
+async fn confirm_pods(id: &WorkspaceId, nameserver: &Nameserver) -> Result<(), Problem> {
+    let ready = nameserver.pods_for(nameserver.present_mode()).iter().filter(|pod| pod.ready);
+    let others = nameserver.pods().filter(|pod| nameserver.endpoints.routed.contains(&pod.name));
     let pods = BTreeMap::from_iter(ready.chain(others).map(|pod| (&pod.name, pod)));
-    let Some(configmap) = snapshot.objects.get(Kind::ConfigMap).filter(|_| !pods.is_empty()) else {
+    let Some(configmap) = nameserver.objects.get(Kind::ConfigMap).filter(|_| !pods.is_empty()) else {
         return Err(waiting("the nameserver has no ready pod".into(), None));
     };
     let published = Published::of(configmap);
-    let statuses: Vec<Option<Status>> = join_all(pods.values().map(|pod| status_of(pod, &snapshot.workspace.id))).await;
+    let statuses: Vec<Option<Status>> = join_all(pods.values().map(|pod| status_of(pod, id))).await;
     for (pod, status) in pods.keys().zip(statuses) {
         let Some(status) = status else {
             let fault = format!("the manager cannot ask pod {pod} which mapping it holds");

@@ -27,7 +27,7 @@ use super::{
     tls,
 };
 use crate::{
-    model::{memory::Memory, object::Kind, settings::Settings},
+    model::{object::Kind, settings::Settings},
     plan,
     replica::Replica,
 };
@@ -167,9 +167,9 @@ async fn admit(replica: &Replica, review: &Review) -> Result<Admitted, String> {
 /// Stands in for a WorkspaceDNS that the pod's own creator may be about to declare, and so cannot be waited for. Its
 /// gate is shut, and it has an address only if the Service has been made ahead.
 fn undeclared(replica: &Replica, id: &WorkspaceId) -> WorkspaceDNS {
-    let snapshot = replica.index.lock().snapshot(id, Memory::default());
+    let snapshot = replica.index.lock().snapshot_without_memory(id);
     let mut resource = WorkspaceDNS::new(id.as_str(), Default::default());
-    if snapshot.objects.get(Kind::ConfigMap).is_none() {
+    if snapshot.nameserver.objects.get(Kind::ConfigMap).is_none() {
         resource.status = Some(plan::pod_settings(&snapshot));
     }
     resource

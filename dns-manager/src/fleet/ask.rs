@@ -13,7 +13,6 @@ use k8s_openapi::jiff::Timestamp;
 use super::Fleet;
 use crate::{
     model::{
-        memory::Memory,
         object::Kind,
         pod::PodRow,
         report::{Published, Report, Reports},
@@ -27,9 +26,9 @@ const INTERVAL: Duration = Duration::from_secs(30);
 
 impl Fleet {
     pub(super) async fn ask(&self, id: &WorkspaceId) -> Next {
-        let snapshot = self.replica.index.lock().snapshot(id, Memory::default());
-        let pods = Vec::from_iter(snapshot.pods().filter(|pod| plan::can_be_asked(pod)));
-        let configmap = if pods.is_empty() { None } else { snapshot.objects.get(Kind::ConfigMap) };
+        let nameserver = self.replica.index.lock().snapshot_without_memory(id).nameserver;
+        let pods = Vec::from_iter(nameserver.pods().filter(|pod| plan::can_be_asked(pod)));
+        let configmap = if pods.is_empty() { None } else { nameserver.objects.get(Kind::ConfigMap) };
         let Some(before) = configmap else {
             self.reports.lock().remove(id);
             return Next::Idle;

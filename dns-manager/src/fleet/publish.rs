@@ -21,7 +21,7 @@ impl Fleet {
         if plan.ask_pods {
             self.questions.push(id.clone(), replica.index.lock().priority(id));
         }
-        if let (Some(resource), Some(status)) = (&snapshot.resource, &plan.status) {
+        if let (Some(resource), Some(status)) = (&snapshot.declared.resource, &plan.status) {
             match self.write_status(resource, status).await {
                 // The watch is about to say that the WorkspaceDNS is gone.
                 Err(kube::Error::Api(status)) if status.code == 404 => return Ok(plan.next),
@@ -71,7 +71,7 @@ impl Fleet {
         info!(workspace, condition = kind, status, reason, detail = message, "changed");
         let note = if message.is_empty() { format!("{kind} is {status}") } else { message.clone() };
         let event = Event { warning, reason: reason.clone(), note, occasion: Some(Timestamp::now()) };
-        let regarding = snapshot.resource.as_ref().map(|resource| resource.object_ref(&()));
+        let regarding = snapshot.declared.resource.as_ref().map(|resource| resource.object_ref(&()));
         self.replica.record(&event, regarding.unwrap_or_default()).await
     }
 

@@ -37,16 +37,16 @@ impl Fleet {
         let owner = Owner::Workspace(id.clone());
         let memory = Memory {
             rollout: self.rollout_state(&owner),
-            reports: self.reports.lock().get(id).cloned().unwrap_or_default(),
             serving_since: self.serving_since.lock().remove(id),
             undeclared_since: self.undeclared_since.lock().remove(id),
             leading_since: self.leading_since,
             attempts: attempts.clone(),
             ..Memory::default()
         };
-        let mut snapshot = self.replica.index.lock().snapshot(id, memory);
+        let reports = self.reports.lock().get(id).cloned().unwrap_or_default();
+        let mut snapshot = self.replica.index.lock().snapshot(id, memory, reports);
         self.replica.index.lock().note_dependencies(&snapshot);
-        let notes = snapshot.seat().and_then(|seat| self.pool_notes.lock().get(&seat.pool).cloned());
+        let notes = snapshot.nameserver.seat().and_then(|seat| self.pool_notes.lock().get(&seat.pool).cloned());
         snapshot.memory.pool = notes.unwrap_or_default();
 
         let mut plan = plan::plan(&snapshot, Timestamp::now());

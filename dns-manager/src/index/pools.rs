@@ -1,15 +1,15 @@
 //! Who claims and who holds the seats in the pools.
 
 use daemon::watch::ObjectKey;
-use dns_gate::{Mode, WorkspaceId};
+use dns_gate::WorkspaceId;
 
 use super::{Index, dependents::Subject, table::Group};
 use crate::model::{
     backend::{Backend, Endpoints, Traffic},
-    object::{Kind, Owned},
+    object::{Kind, NamedObjects, Owned},
     owner::Owner,
     pool::{self, Claim, Ledger, Pool, Seat},
-    snapshot::{PoolSnapshot, Seating, Snapshot},
+    snapshot::{PoolSnapshot, Seating},
 };
 
 const CLAIMING: [Kind; 2] = [Kind::Service, Kind::ConfigMap];
@@ -32,20 +32,18 @@ impl Index {
         CLAIMING.into_iter().flat_map(|kind| self.grouped(kind, Group::Port(port))).all(|(key, _)| key.1 == name)
     }
 
-    /// The seat that the workspace holds or can still get. Failing that, a new one if its mode calls for it.
-    pub(super) fn seating(&self, snapshot: &Snapshot) -> Option<Seating> {
-        let name = &snapshot.workspace.object_name;
-        let [of_service, of_configmap] = CLAIMING.map(|kind| snapshot.objects.get(kind)?.claim);
+    /// The seat that the workspace holds or can still get. Failing that, a new one if it wants one.
+    pub(super) fn seating(&self, name: &str, objects: &NamedObjects, wants_one: bool) -> Option<Seating> {
+        let [of_service, of_configmap] = CLAIMING.map(|kind| objects.get(kind)?.claim);
         let is_granted = |seat: &Seat| self.ledger(seat.pool).is_some_and(|ledger| ledger.grants(seat.port, name));
         let has_room = |pool| self.ledger(pool).is_none_or(|ledger| ledger.seats.len() < self.flags.pools.size.into());
         let can_be_granted =
             |seat: &Seat| self.is_free(seat.port, name) && (has_room(seat.pool) || Some(*seat) == of_service);
         let claims = || of_service.into_iter().chain(of_configmap);
-        let wants_one = snapshot.settings.mode == Mode::Pooled && snapshot.unreadable.is_none();
         let new = || wants_one.then(|| self.vacancy(name)).flatten();
         let seat = claims().find(is_granted).or_else(|| claims().find(can_be_granted)).or_else(new)?;
         // Somebody may have changed the Service's marks or its selector. Either says where it led.
-        let selected = || snapshot.objects.live(Kind::Service)?.field("/spec/selector/app");
+        let selected = || objects.live(Kind::Service)?.field("/spec/selector/app");
         let mut seating = Seating {
             seat,
             is_granted: is_granted(&seat),

@@ -1,13 +1,11 @@
 //! Copies all that bears on one workspace out of the tables.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use daemon::network_policy::selects;
-use dns_gate::{WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId};
-use dns_mapping::{Entry, Hosts};
+use dns_gate::{Mode, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId};
+use dns_mapping::{Entry, HostKey, Hosts};
+use dns_record::keys;
 
 use super::{Index, dependents::Subject, table::Group};
 use crate::model::{
@@ -20,25 +18,32 @@ use crate::model::{
     names::{self, ISOLATION_POLICY},
     object::{Kind, Live, NamedObjects, Owned},
     owner::Owner,
+    report::Reports,
     rows::{NamespaceRow, ServiceRow, parse_all},
     settings::Settings,
-    snapshot::{BaseHosts, Member, Snapshot},
+    snapshot::{Addresses, BaseHosts, Declared, Installation, Isolation, Member, Nameserver, Namespaces, Snapshot},
 };
 
 impl Index {
-    pub(crate) fn snapshot(&self, id: &WorkspaceId, memory: Memory) -> Snapshot {
-        let sync_target = self.sync_target.namespace.as_str();
-        let stored = self.owned(Kind::WorkspaceDNS, sync_target, id.as_str());
+    /// All that the cluster shows of a workspace. The leader adds its memory, and the reports of the pods.
+    pub(crate) fn snapshot(&self, id: &WorkspaceId, memory: Memory, reports: Arc<Reports>) -> Snapshot {
         let resource = self.resource(id);
         let spec = resource.as_ref().map(|resource| resource.spec.clone()).unwrap_or_default();
         let status = resource.as_ref().and_then(|resource| resource.status.clone()).unwrap_or_default();
         let workspace = self.identify(id, &spec);
-        let name = workspace.object_name.as_str();
-        let objects = self.named_objects(name);
         let members = self.members(id, &status, |_| true);
+
+        let stored = self.owned(Kind::WorkspaceDNS, &self.sync_target.namespace, id.as_str());
         let annotations = self.choose_annotation(id, &members);
-        let spec = Layers { resource: &spec, annotation: annotations.accepted.as_ref() }.merged();
-        let base = match &spec.base {
+        let declared = Declared {
+            spec: Layers { resource: &spec, annotation: annotations.accepted.as_ref() }.merged(),
+            unreadable: stored.and_then(|row| row.unreadable.clone()),
+            stored_resource: stored.map(|row| row.live.clone()),
+            resource,
+            annotations,
+            status,
+        };
+        let base = match &declared.spec.base {
             // Pods that stayed behind in a namespace that has left must not get the base's Services in place of theirs.
             Some(base) if !members.is_empty() => Some(self.base(&WorkspaceId::from_name_or_id(base), id)),
             _ => None,
@@ -47,69 +52,121 @@ impl Index {
             Some(BaseHosts::Known(hosts)) => hosts,
             _ => &Hosts::new(),
         };
-        let settings = Settings::resolve_over(&self.flags, base_hosts, &self.with_api_server(id, spec.clone()));
-        let mut snapshot = Snapshot {
-            flags: self.flags.clone(),
-            settings,
-            annotations,
-            base,
-            previews: BTreeSet::new(),
-            sync_target: self.sync_target.clone(),
-            host: self.host.clone(),
-            unreadable: stored.and_then(|row| row.unreadable.clone()),
-            stored_resource: stored.map(|row| row.live.clone()),
-            memory,
-            former: BTreeSet::new(),
-            own: self.backend(Owner::Workspace(id.clone()), name, objects.get(Kind::Deployment)),
-            objects,
-            seating: None,
-            endpoints: self.endpoints_of(name),
-            traffic: Traffic::default(),
-            admission: self.admission(),
-            can_isolate: self.runs(Feature::Isolation),
-            isolation_policies: self.isolation_policies(id, &members),
-            members,
-            shared_pods: BTreeMap::new(),
+        let settings =
+            Settings::resolve_over(&self.flags, base_hosts, &self.with_api_server(id, declared.spec.clone()));
+
+        let nameserver = self.nameserver(&workspace, &declared, &settings, reports);
+        let namespaces = self.namespaces_with(members, &workspace, &nameserver, &declared.status);
+        Snapshot {
+            installation: self.installation(),
+            isolation: self.isolation(id, &settings, &namespaces.members),
             workspace,
-            resource,
-            spec,
-            status,
-        };
-        snapshot.seating = self.seating(&snapshot);
-        snapshot.former = snapshot.departed();
-        snapshot.former.retain(|name| self.namespace(name).is_some());
-        if snapshot.is_isolated() {
-            snapshot.previews = self.namespaces_of(self.previews_of(id));
+            declared,
+            settings,
+            namespaces,
+            base,
+            nameserver,
+            memory,
         }
-        for share in snapshot.reachable_shares() {
-            let pods = share.service().and_then(|service| self.service_pods(share.namespace(), service, None));
-            snapshot.shared_pods.extend(pods.map(|pods| (share, pods)));
-        }
-        let all_settings = snapshot.present_settings().into_iter().chain([&snapshot.settings.server]);
-        let stub_servers =
-            all_settings.flat_map(|settings| settings.stub_servers()).map(|(_, server)| server).collect();
-        snapshot.traffic = self.with_server_pods(Traffic::new(&self.flags.nameserver, snapshot.pods(), stub_servers));
-        snapshot
+    }
+
+    /// A snapshot for a replica that need not be the leader.
+    pub(crate) fn snapshot_without_memory(&self, id: &WorkspaceId) -> Snapshot {
+        self.snapshot(id, Memory::default(), Arc::default())
     }
 
     /// Notes what else a snapshot has looked at, so that a change there has its workspace reconciled again.
     pub(crate) fn note_dependencies(&mut self, snapshot: &Snapshot) {
-        let broken = snapshot.members.iter().filter(|member| member.broken.is_some());
+        let Snapshot { workspace, namespaces, base, nameserver, isolation, .. } = snapshot;
+        let broken = namespaces.members.iter().filter(|member| member.broken.is_some());
         let mut subjects = Vec::from_iter(broken.map(|member| Subject::Namespace(member.host().into())));
-        subjects.extend(snapshot.former.iter().cloned().map(Subject::Namespace));
-        subjects.extend(snapshot.base.iter().map(|base| Subject::Workspace(base.id.clone())));
-        if snapshot.is_isolated() {
-            subjects.extend(self.previews_of(&snapshot.workspace.id).into_iter().map(Subject::Workspace));
+        subjects.extend(namespaces.former.iter().cloned().map(Subject::Namespace));
+        subjects.extend(base.iter().map(|base| Subject::Workspace(base.id.clone())));
+        if isolation.is_on {
+            subjects.extend(self.previews_of(&workspace.id).into_iter().map(Subject::Workspace));
         }
-        for share in snapshot.reachable_shares() {
+        for share in &isolation.shares {
             let namespace = share.namespace().to_owned();
             subjects.push(match share.service() {
                 Some(name) => Subject::Service { namespace, name: name.into() },
                 None => Subject::Namespace(namespace),
             });
         }
-        subjects.extend(snapshot.traffic.servers().iter().map(|server| Subject::Address(server.ip())));
-        self.dependents.set(&snapshot.own.owner, subjects);
+        subjects.extend(nameserver.traffic.servers().iter().map(|server| Subject::Address(server.ip())));
+        self.dependents.set(&nameserver.own.owner, subjects);
+    }
+
+    fn installation(&self) -> Installation {
+        Installation {
+            flags: self.flags.clone(),
+            sync_target: self.sync_target.clone(),
+            host: self.host.clone(),
+            admission: self.admission(),
+            can_isolate: self.runs(Feature::Isolation),
+        }
+    }
+
+    fn nameserver(
+        &self,
+        workspace: &Workspace,
+        declared: &Declared,
+        settings: &Settings,
+        reports: Arc<Reports>,
+    ) -> Nameserver {
+        let name = workspace.object_name.as_str();
+        let objects = self.named_objects(name);
+        let wants_a_seat = settings.mode == Mode::Pooled && declared.unreadable.is_none();
+        let mut nameserver = Nameserver {
+            addresses: Addresses::of(&objects, &declared.status),
+            wanted_mode: settings.mode,
+            own: self.backend(Owner::Workspace(workspace.id.clone()), name, objects.get(Kind::Deployment)),
+            seating: self.seating(name, &objects, wants_a_seat),
+            endpoints: self.endpoints_of(name),
+            traffic: Traffic::default(),
+            objects,
+            reports,
+        };
+        let all_settings = nameserver.present_settings().into_iter().chain([&settings.server]);
+        let stub_servers =
+            all_settings.flat_map(|settings| settings.stub_servers()).map(|(_, server)| server).collect();
+        nameserver.traffic =
+            self.with_server_pods(Traffic::new(&self.flags.nameserver, nameserver.pods(), stub_servers));
+        nameserver
+    }
+
+    /// Adds to the members the namespaces that the Service, the ConfigMap or the status records as served.
+    fn namespaces_with(
+        &self,
+        members: Vec<Member>,
+        workspace: &Workspace,
+        nameserver: &Nameserver,
+        status: &WorkspaceDNSStatus,
+    ) -> Namespaces {
+        let service = nameserver.objects.live(Kind::Service);
+        let on_service = service.and_then(|service| service.annotation(keys::SERVED_NAMESPACES));
+        let mut departed = dns_record::split(on_service.unwrap_or_default());
+        departed.extend(nameserver.record().served_namespaces.iter().flatten().cloned());
+        departed.extend(status.namespaces.keys().cloned());
+        for member in &members {
+            departed.remove(member.host());
+        }
+        let former = departed.iter().filter(|name| self.namespace(name).is_some()).cloned().collect();
+        let selector = self.flags.rules.members_of(&workspace.name, &self.sync_target.namespace);
+        Namespaces { members, departed, former, selector }
+    }
+
+    fn isolation(&self, id: &WorkspaceId, settings: &Settings, members: &[Member]) -> Isolation {
+        let policies = self.isolation_policies(id, members);
+        if !settings.isolation || !self.runs(Feature::Isolation) {
+            return Isolation { policies, ..Isolation::default() };
+        }
+        let shares = BTreeSet::from_iter(settings.shares.iter().map(|share| share.host().clone()));
+        let with_its_pods = |share: &HostKey| {
+            let pods = self.service_pods(share.namespace(), share.service()?, None)?;
+            Some((share.clone(), pods))
+        };
+        let shared_pods = shares.iter().filter_map(with_its_pods).collect();
+        Isolation { is_on: true, policies, shares, shared_pods, previews: self.namespaces_of(self.previews_of(id)) }
     }
 
     pub(super) fn named_objects(&self, name: &str) -> NamedObjects {

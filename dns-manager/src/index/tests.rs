@@ -25,12 +25,12 @@ fn only_a_completed_list_removes_what_it_lacks() {
     cluster.namespace("h2", "a", "data", json!({}));
     // A relist that fails after its first page delivers that page and nothing more.
     cluster.namespace("h1", "a", "shop", json!({}));
-    assert_eq!(cluster.snapshot("a").members.len(), 2);
+    assert_eq!(cluster.snapshot("a").namespaces.members.len(), 2);
     assert_eq!(
         cluster.0.apply(Event::Namespace(Change::Only([(String::new(), "h1".into())].into()))).urgent,
         workspaces(&["a"])
     );
-    assert_eq!(cluster.snapshot("a").members.len(), 1);
+    assert_eq!(cluster.snapshot("a").namespaces.members.len(), 1);
 }
 
 #[test]
@@ -39,9 +39,9 @@ fn an_object_stays_ours_when_its_marks_are_stripped_but_a_strangers_never_is() {
     let bare = |uid| json!({"metadata": {"uid": uid, "labels": null, "annotations": null}});
     cluster.object(Kind::Role, "a", json!({"metadata": {"uid": "1"}}));
     cluster.object(Kind::Role, "a", bare("1"));
-    assert!(cluster.snapshot("a").objects.get(Kind::Role).is_some());
+    assert!(cluster.snapshot("a").nameserver.objects.get(Kind::Role).is_some());
     cluster.object(Kind::Role, "a", bare("2"));
-    assert!(cluster.snapshot("a").objects.get(Kind::Role).is_none());
+    assert!(cluster.snapshot("a").nameserver.objects.get(Kind::Role).is_none());
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn our_own_write_is_neither_undone_by_a_late_event_nor_kept_past_a_later_one() {
     let mut cluster = Cluster::new("");
     let at = |version: &str| object("nameserver-a", "a", &json!({"metadata": {"resourceVersion": version}}));
     let version = |cluster: &mut Cluster| {
-        cluster.snapshot("a").objects.live(Kind::Role).and_then(|role| role.meta.resource_version.clone())
+        cluster.snapshot("a").nameserver.objects.live(Kind::Role).and_then(|role| role.meta.resource_version.clone())
     };
     cluster.0.wrote(Kind::Role, at("10"));
     cluster.0.apply(Event::Owned(Kind::Role, Change::Put(at("9"))));
@@ -72,7 +72,7 @@ fn a_shared_services_change_wakes_the_isolated_workspaces_that_see_it() {
 fn kcp_mode_adopts_only_what_has_kcps_name() {
     let mut cluster = Cluster::new("--source=kcp --kcp-sync-target-uid=u");
     cluster.object(Kind::Deployment, "bind", json!({"metadata": {"labels": null, "annotations": null}}));
-    assert!(cluster.snapshot("bind").objects.get(Kind::Deployment).is_none());
+    assert!(cluster.snapshot("bind").nameserver.objects.get(Kind::Deployment).is_none());
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_broken_namespace_keeps_its_membership_unless_it_names_another_workspace() {
         let mut cluster = Cluster::new("");
         cluster.resource("a", json!({"spec": {}, "status": {"namespaces": {"h1": "shop"}}}));
         cluster.namespace("h1", workspace, "not_a_name", json!({}));
-        assert_eq!(cluster.snapshot("a").members.len(), usize::from(kept));
+        assert_eq!(cluster.snapshot("a").namespaces.members.len(), usize::from(kept));
         assert_eq!(cluster.0.last_membership("h1", &cluster.0.namespace("h1").unwrap().membership).is_some(), kept);
     }
 }
@@ -95,7 +95,7 @@ fn the_service_remembers_former_namespaces_when_the_configmap_is_gone() {
         "a",
         json!({"metadata": {"annotations": {dns_record::keys::SERVED_NAMESPACES: "h1,deleted"}}}),
     );
-    assert_eq!(Vec::from_iter(cluster.snapshot("a").former), ["h1"]);
+    assert_eq!(Vec::from_iter(cluster.snapshot("a").namespaces.former), ["h1"]);
 }
 
 #[test]
@@ -103,7 +103,8 @@ fn a_strangers_object_blocks_only_itself_and_what_would_use_it() {
     let mut cluster = Cluster::new("");
     cluster.object(Kind::ServiceAccount, "a", json!({"metadata": {"labels": null, "annotations": null}}));
     let snapshot = cluster.snapshot("a");
-    let blocked: Vec<_> = Kind::NAMESERVER.into_iter().filter(|kind| !snapshot.objects.may_write(*kind)).collect();
+    let blocked: Vec<_> =
+        Kind::NAMESERVER.into_iter().filter(|kind| !snapshot.nameserver.objects.may_write(*kind)).collect();
     assert_eq!(blocked, [Kind::ServiceAccount, Kind::RoleBinding, Kind::Deployment]);
 }
 
@@ -161,7 +162,7 @@ fn an_isolation_policy_goes_with_its_namespace_and_stays_while_the_marks_are_bro
         let marks = json!({"metadata": {"namespace": "h1", "labels": {labels::MANAGER: "home"}}});
         cluster.0.apply(Event::Owned(Kind::NetworkPolicy, Change::Put(object(ISOLATION_POLICY, "a", &marks))));
         cluster.namespace("h1", "a", "shop", json!({"labels": labels}));
-        assert_eq!(["a", "b"].map(|id| cluster.snapshot(id).isolation_policies.len()), keepers, "{case}");
+        assert_eq!(["a", "b"].map(|id| cluster.snapshot(id).isolation.policies.len()), keepers, "{case}");
     }
 }
 
@@ -171,8 +172,8 @@ fn a_resource_that_cannot_be_read_keeps_its_status_and_names_the_field() {
     cluster
         .resource("a", json!({"spec": {"zone": "z", "unmapped": "Later"}, "status": {"nameservers": ["10.96.0.5"]}}));
     let snapshot = cluster.snapshot("a");
-    assert!(snapshot.unreadable.unwrap().starts_with("spec.unmapped: unknown variant `Later`"));
-    assert_eq!(snapshot.status.nameservers, ["10.96.0.5"]);
+    assert!(snapshot.declared.unreadable.unwrap().starts_with("spec.unmapped: unknown variant `Later`"));
+    assert_eq!(snapshot.declared.status.nameservers, ["10.96.0.5"]);
 }
 
 #[test]

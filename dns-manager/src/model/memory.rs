@@ -1,17 +1,16 @@
 //! What the leader knows of a workspace that the cluster's objects do not show.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{census::Census, object::Kind, pool::PoolNotes, problem::Problem, report::Reports, rollout::RolloutState};
+use super::{census::Census, object::Kind, pool::PoolNotes, problem::Problem, rollout::RolloutState};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Memory {
     pub(crate) rollout: RolloutState,
     /// Of the pool in which the workspace has or claims a seat.
     pub(crate) pool: PoolNotes,
-    pub(crate) reports: Arc<Reports>,
     /// For a workspace that is about to turn ready: when its first endpoint did.
     pub(crate) serving_since: Option<Timestamp>,
     /// For a new workspace: since when it has been without a WorkspaceDNS.

@@ -46,13 +46,11 @@ pub(super) struct Changes<'a> {
     objects: &'a NamedObjects,
     attempts: &'a Attempts,
     pub(super) list: Vec<Change>,
-    /// Whether an object is not as it should be, tried or not.
-    pub(super) needs_write: bool,
 }
 
 impl<'a> Changes<'a> {
     pub(super) fn new(objects: &'a NamedObjects, attempts: &'a Attempts) -> Self {
-        Self { objects, attempts, list: Vec::new(), needs_write: false }
+        Self { objects, attempts, list: Vec::new() }
     }
 
     /// For one of the nameserver's objects.
@@ -69,7 +67,6 @@ impl<'a> Changes<'a> {
 
     pub(super) fn write(&mut self, desired: &Desired, live: Option<&Arc<Live>>) {
         let Some(write) = desired.write(live) else { return };
-        self.needs_write = true;
         if !self.attempts.has_tried(desired.kind, desired.namespace()) {
             self.list.push(Change::Write(desired.kind, write.into()));
         }

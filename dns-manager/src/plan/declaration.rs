@@ -8,9 +8,10 @@ use k8s_openapi::jiff::Timestamp;
 use super::time::remaining;
 use crate::model::{
     labels::{self, HELM_ANNOTATIONS, HELM_LABEL},
-    object::{Desired, Kind, Live},
+    membership::Workspace,
+    object::{Desired, Kind, Live, NamedObjects},
     rows::HelmRelease,
-    snapshot::Snapshot,
+    snapshot::Member,
 };
 
 /// `kubectl apply` creates a WorkspaceDNS a moment after the namespace before it, and fails if ours comes in between.
@@ -19,29 +20,35 @@ const WAIT: Duration = Duration::from_millis(500);
 const WAIT_FOR_HELM: Duration = Duration::from_secs(5);
 
 /// How much longer to leave the name free, for a workspace that has lacked a WorkspaceDNS `since`.
-pub(super) fn wait(snapshot: &Snapshot, since: Timestamp, now: Timestamp) -> Option<Duration> {
-    let wait = if helm_release(snapshot).is_some() { WAIT_FOR_HELM } else { WAIT };
-    let is_new = snapshot.objects.by_kind.keys().all(|kind| *kind == Kind::Service);
+pub(super) fn wait(
+    objects: &NamedObjects,
+    release: Option<&HelmRelease>,
+    since: Timestamp,
+    now: Timestamp,
+) -> Option<Duration> {
+    let wait = if release.is_some() { WAIT_FOR_HELM } else { WAIT };
+    let is_new = objects.by_kind.keys().all(|kind| *kind == Kind::Service);
     if is_new { remaining(wait, since, now) } else { None }
 }
 
-pub(super) fn resource(snapshot: &Snapshot) -> Desired {
-    let id = snapshot.workspace.id.as_str();
-    let name = &snapshot.workspace.name;
+pub(super) fn resource(workspace: &Workspace, sync_target: &str, release: Option<&HelmRelease>) -> Desired {
+    let id = workspace.id.as_str();
+    let name = &workspace.name;
     let mut spec = WorkspaceDNSSpec::default();
     spec.workspace = (name != id).then(|| name.clone());
-    let resource = Desired::new(&snapshot.sync_target.namespace, id, &WorkspaceDNS::new(id, spec));
+    let resource = Desired::new(sync_target, id, &WorkspaceDNS::new(id, spec));
     // With these, a later version of the chart that made the namespace may declare the WorkspaceDNS too. Helm 3
     // would take it over without writing the chart's spec, so it is left to refuse.
-    let Some(release) = helm_release(snapshot).filter(|release| release.applies) else { return resource };
+    let Some(release) = release.filter(|release| release.applies) else { return resource };
     resource
         .label(HELM_LABEL.0, HELM_LABEL.1)
         .annotate(HELM_ANNOTATIONS[0], &release.name)
         .annotate(HELM_ANNOTATIONS[1], &release.namespace)
 }
 
-pub(super) fn helm_release(snapshot: &Snapshot) -> Option<&HelmRelease> {
-    snapshot.members.iter().min_by_key(|member| member.precedence)?.helm_release.as_ref()
+/// The release that made the workspace's first namespace, if Helm did.
+pub(super) fn helm_release(members: &[Member]) -> Option<&HelmRelease> {
+    members.iter().min_by_key(|member| member.precedence)?.helm_release.as_ref()
 }
 
 /// Whether a WorkspaceDNS is just as the manager made it, so that deleting it loses nobody's work.

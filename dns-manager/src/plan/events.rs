@@ -9,10 +9,10 @@ use k8s_openapi::{
     jiff::{SignedDuration, Timestamp},
 };
 
-use super::preview;
 use crate::model::{
+    memory::Attempts,
     problem::{Problem, is_alarming},
-    snapshot::{Member, Snapshot},
+    snapshot::{Declared, Member},
 };
 
 #[derive(Debug)]
@@ -28,34 +28,42 @@ pub(crate) enum Announcement {
     InNamespace(String, Problem),
 }
 
-pub(super) fn announcements(snapshot: &Snapshot, status: &WorkspaceDNSStatus, now: Timestamp) -> Vec<Announcement> {
-    let Some(resource) = &snapshot.resource else {
-        let refused = snapshot.members.first().zip(snapshot.memory.attempts.refusals().next());
-        let announce = |(member, problem): (&Member, &Problem)| {
-            Announcement::OnNamespace(member.host().to_owned(), problem.clone())
-        };
-        return refused.map(announce).into_iter().collect();
-    };
+/// For a workspace without a WorkspaceDNS: why it has none.
+pub(super) fn without_resource(members: &[Member], attempts: &Attempts) -> Option<Announcement> {
+    let refusal = attempts.refusals().next()?;
+    Some(Announcement::OnNamespace(members.first()?.host().to_owned(), refusal.clone()))
+}
+
+/// For the conditions that differ between the stored status and the next.
+pub(super) fn on_resource(declared: &Declared, next: &WorkspaceDNSStatus, now: Timestamp) -> Vec<Announcement> {
+    next.conditions.iter().filter_map(|new| announcement(declared.condition(&new.type_), new, now)).collect()
+}
+
+/// For what has turned out to be wrong with the members' annotations.
+pub(super) fn in_namespaces(
+    declared: &Declared,
+    next: &WorkspaceDNSStatus,
+    members: &[Member],
+    base_problem: Option<Problem>,
+) -> Vec<Announcement> {
     let has_changed = |kind: &str| {
-        let new = status.conditions.iter().find(|condition| condition.type_ == kind);
-        new.map(|new| &new.message) != resource.condition(kind).map(|old| &old.message)
+        let new = next.conditions.iter().find(|condition| condition.type_ == kind);
+        new.map(|new| &new.message) != declared.condition(kind).map(|old| &old.message)
     };
-    let mut in_namespaces = Vec::new();
+    let mut problems = Vec::new();
     if has_changed(ANNOTATION_ACCEPTED) {
-        in_namespaces.extend(snapshot.annotations.refused.iter().cloned());
+        problems.extend(declared.annotations.refused.iter().cloned());
     }
-    if has_changed(MAPPING_COMPLETE) {
-        let asks_for_base = snapshot.annotations.accepted.as_ref().filter(|accepted| accepted.settings.base.is_some());
-        in_namespaces
-            .extend(asks_for_base.map(|accepted| accepted.namespace.clone()).zip(preview::base_problem(snapshot)));
+    if has_changed(MAPPING_COMPLETE)
+        && let Some(accepted) = &declared.annotations.accepted
+        && accepted.settings.base.is_some()
+        && let Some(problem) = base_problem
+    {
+        problems.push((accepted.namespace.clone(), problem));
     }
     // A namespace that is being deleted takes no new objects.
-    let takes_events = |(name, _): &(String, Problem)| {
-        snapshot.members.iter().any(|member| member.host() == name && !member.precedence.terminating)
-    };
-    let in_namespaces = in_namespaces.into_iter().filter(takes_events);
-    let on_resource = status.conditions.iter().filter_map(|new| announcement(resource.condition(&new.type_), new, now));
-    on_resource.chain(in_namespaces.map(|(namespace, problem)| Announcement::InNamespace(namespace, problem))).collect()
+    problems.retain(|(name, _)| members.iter().any(|member| member.host() == name && !member.precedence.terminating));
+    problems.into_iter().map(|(namespace, problem)| Announcement::InNamespace(namespace, problem)).collect()
 }
 
 fn announcement(old: Option<&Condition>, new: &Condition, now: Timestamp) -> Option<Announcement> {

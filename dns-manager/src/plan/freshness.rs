@@ -9,7 +9,7 @@ use crate::model::{
     pod::PodRow,
     problem::{Problem, Reason, Remedy},
     report::{Fault, Report},
-    snapshot::Snapshot,
+    snapshot::Nameserver,
 };
 
 /// Only ready pods matter, and kcp's have no `/status`.
@@ -17,14 +17,14 @@ pub(crate) fn can_be_asked(pod: &PodRow) -> bool {
     pod.ready && !pod.is_kcps
 }
 
-fn reports(snapshot: &Snapshot) -> impl Iterator<Item = (&PodRow, Option<&Report>)> {
-    snapshot.pods().filter(|pod| can_be_asked(pod)).map(|pod| (pod, snapshot.memory.reports.get(&pod.name)))
+fn reports(nameserver: &Nameserver) -> impl Iterator<Item = (&PodRow, Option<&Report>)> {
+    nameserver.pods().filter(|pod| can_be_asked(pod)).map(|pod| (pod, nameserver.reports.get(&pod.name)))
 }
 
 /// Whether a pod has not been asked since the ConfigMap changed.
-pub(super) fn needs_asking(snapshot: &Snapshot) -> bool {
-    snapshot.objects.live(Kind::ConfigMap).is_some_and(|configmap| {
-        reports(snapshot)
+pub(super) fn needs_asking(nameserver: &Nameserver) -> bool {
+    nameserver.objects.live(Kind::ConfigMap).is_some_and(|configmap| {
+        reports(nameserver)
             .any(|(_, report)| report.is_none_or(|report| report.asked_at_version != configmap.meta.resource_version))
     })
 }
@@ -36,35 +36,35 @@ fn is_trusted(pod: &PodRow, report: &Report) -> bool {
 }
 
 /// Whether every ready pod holds a namespace's entry.
-pub(super) fn confirms(snapshot: &Snapshot, entry: &Entry) -> bool {
-    reports(snapshot).all(|(pod, report)| {
+pub(super) fn confirms(nameserver: &Nameserver, entry: &Entry) -> bool {
+    reports(nameserver).all(|(pod, report)| {
         report.is_some_and(|report| mapping::holds(&report.namespaces, entry) || is_trusted(pod, report))
     })
 }
 
 /// Whether a pod for this mode is ready, and each that is serves the published mapping, on the right port.
-pub(super) fn all_hold_the_mapping(snapshot: &Snapshot, mode: Mode) -> bool {
-    let port = if mode == Mode::Pooled { snapshot.seat().map(|seat| seat.port) } else { None };
+pub(super) fn all_hold_the_mapping(nameserver: &Nameserver, mode: Mode) -> bool {
+    let port = if mode == Mode::Pooled { nameserver.seat().map(|seat| seat.port) } else { None };
     let holds = |pod: &PodRow| {
-        let report = snapshot.memory.reports.get(&pod.name);
+        let report = nameserver.reports.get(&pod.name);
         report.is_some_and(|report| (report.fault.is_none() && report.port == port) || is_trusted(pod, report))
     };
-    let ready = || snapshot.pods_for(mode).iter().filter(|pod| can_be_asked(pod));
+    let ready = || nameserver.pods_for(mode).iter().filter(|pod| can_be_asked(pod));
     ready().next().is_some() && ready().all(holds)
 }
 
 /// What each ready pod that follows the ConfigMap's settings last said that it serves.
-pub(super) fn reported_settings(snapshot: &Snapshot) -> impl Iterator<Item = &Settings> {
-    reports(snapshot).filter_map(|(_, report)| report?.settings.as_ref())
+pub(super) fn reported_settings(nameserver: &Nameserver) -> impl Iterator<Item = &Settings> {
+    reports(nameserver).filter_map(|(_, report)| report?.settings.as_ref())
 }
 
 /// Whether each ready pod has said which settings it serves.
-pub(super) fn knows_all_settings(snapshot: &Snapshot) -> bool {
-    reports(snapshot).all(|(_, report)| report.is_some_and(|report| report.settings.is_some()))
+pub(super) fn knows_all_settings(nameserver: &Nameserver) -> bool {
+    reports(nameserver).all(|(_, report)| report.is_some_and(|report| report.settings.is_some()))
 }
 
-pub(super) fn has_asked_all(snapshot: &Snapshot) -> bool {
-    reports(snapshot).all(|(_, report)| report.is_some())
+pub(super) fn has_asked_all(nameserver: &Nameserver) -> bool {
+    reports(nameserver).all(|(_, report)| report.is_some())
 }
 
 /// What the reports add up to.
@@ -76,12 +76,12 @@ pub(super) enum Verdict {
     Faulty(Problem),
 }
 
-pub(super) fn verdict(snapshot: &Snapshot) -> Verdict {
+pub(super) fn verdict(nameserver: &Nameserver) -> Verdict {
     let lasting =
-        reports(snapshot).filter_map(|(pod, report)| Some((report.filter(|report| report.lasting)?.fault?.0, pod)));
+        reports(nameserver).filter_map(|(pod, report)| Some((report.filter(|report| report.lasting)?.fault?.0, pod)));
     match lasting.min_by_key(|(fault, _)| *fault) {
         Some((fault, pod)) => Verdict::Faulty(problem(fault, pod)),
-        None if reports(snapshot).all(|(_, report)| report.is_some_and(|report| report.fault.is_none())) => {
+        None if reports(nameserver).all(|(_, report)| report.is_some_and(|report| report.fault.is_none())) => {
             Verdict::Current
         }
         None => Verdict::Pending,
@@ -128,22 +128,22 @@ mod tests {
     fn after(seconds: i64, status: Option<Status>) -> (bool, String) {
         let mut cluster = Cluster::new("");
         cluster.object(Kind::ConfigMap, "a", json!({"metadata": {"resourceVersion": "2"}, "data": {"shop": "h1"}}));
-        let mut snapshot = cluster.snapshot("a");
-        snapshot.own.pods = vec![PodRow { name: "p".into(), ready: true, ..PodRow::default() }];
-        let published = [Published::of(snapshot.objects.get(Kind::ConfigMap).unwrap())];
+        let mut nameserver = cluster.snapshot("a").nameserver;
+        nameserver.own.pods = vec![PodRow { name: "p".into(), ready: true, ..PodRow::default() }];
+        let published = [Published::of(nameserver.objects.get(Kind::ConfigMap).unwrap())];
         let shop = Entry::new("shop", "h1").unwrap();
-        assert!(needs_asking(&snapshot) && !confirms(&snapshot, &shop));
+        assert!(needs_asking(&nameserver) && !confirms(&nameserver, &shop));
 
         let at = |second| Timestamp::from_second(second).unwrap();
         let report =
             Report::default().next(status.as_ref(), &published, at(0)).next(status.as_ref(), &published, at(seconds));
-        snapshot.memory.reports = Reports::from([("p".into(), report)]).into();
-        assert!(!needs_asking(&snapshot));
-        let verdict = match verdict(&snapshot) {
+        nameserver.reports = Reports::from([("p".into(), report)]).into();
+        assert!(!needs_asking(&nameserver));
+        let verdict = match verdict(&nameserver) {
             Verdict::Faulty(problem) => problem.reason.to_string(),
             verdict => format!("{verdict:?}"),
         };
-        (confirms(&snapshot, &shop), verdict)
+        (confirms(&nameserver, &shop), verdict)
     }
 
     #[test]

@@ -5,118 +5,166 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
+use dns_gate::WorkspaceId;
 use dns_mapping::HostKey;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::{
     api::networking::v1::{
-        NetworkPolicy, NetworkPolicyEgressRule as Egress, NetworkPolicyIngressRule as Ingress, NetworkPolicyPort,
+        NetworkPolicy, NetworkPolicyEgressRule as Egress, NetworkPolicyIngressRule as Ingress,
+        NetworkPolicyPeer as Peer, NetworkPolicyPort,
     },
     apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
 
 use super::{
-    address,
-    change::Changes,
+    change::{Change, Changes},
     pod_template,
     rules::{self, DNS},
 };
 use crate::model::{
+    flags::Network,
+    host::HostNetwork,
     labels,
+    memory::Attempts,
     names::ISOLATION_POLICY,
     object::{Desired, Kind, Owned},
     pool::Seat,
     problem::{Problem, Reason, Remedy},
-    snapshot::{Member, Snapshot},
+    snapshot::{Installation, Isolation, Member, Nameserver, Namespaces},
 };
 
-/// Plans the policies. Returns the member namespaces in which somebody else's policy has the name.
-pub(super) fn plan<'a>(snapshot: &'a Snapshot, seat: Option<Seat>, changes: &mut Changes<'_>) -> Vec<&'a str> {
-    let is_readable = snapshot.unreadable.is_none();
-    let policy = if is_readable { policy(snapshot, seat) } else { None };
-    let is_ours = |policy: &Owned| {
-        let manager = policy.live.label(labels::MANAGER);
-        policy.ours && manager.is_none_or(|manager| manager == snapshot.sync_target.namespace)
-    };
-    let mut blocked = Vec::new();
-    for (policy, member) in policy.iter().flat_map(|policy| snapshot.members.iter().map(move |member| (policy, member)))
-    {
-        match &member.isolation_policy {
-            // A namespace that is being deleted takes no new objects.
-            None if member.precedence.terminating => {}
-            Some(existing) if !is_ours(existing) => blocked.push(member.host()),
-            existing => {
-                let mut desired = Desired::new(member.host(), ISOLATION_POLICY, policy)
-                    .label(labels::WORKSPACE, snapshot.workspace.id.as_str())
-                    .owned_by(&snapshot.sync_target);
-                if let Some((name, uid)) = &snapshot.sync_target.isolation_owner {
-                    desired = desired.owned_by_role(name, uid);
-                }
-                changes.write(&desired, existing.as_ref().map(|existing| &existing.live));
+/// What a workspace's isolation policies are made from.
+pub(super) struct Sources<'a> {
+    pub(super) installation: &'a Installation,
+    pub(super) workspace: &'a WorkspaceId,
+    pub(super) namespaces: &'a Namespaces,
+    /// The members of the workspace's base.
+    pub(super) of_base: &'a [Member],
+    pub(super) nameserver: &'a Nameserver,
+    pub(super) isolation: &'a Isolation,
+}
+
+impl<'a> Sources<'a> {
+    /// Plans the policies. Returns the member namespaces in which somebody else's policy has the name.
+    pub(super) fn plan(&self, seat: Option<Seat>, changes: &mut Changes<'_>) -> Vec<&'a str> {
+        let Some(policy) = self.policy(seat) else {
+            for existing in &self.isolation.policies {
+                changes.delete(Kind::NetworkPolicy, existing);
             }
+            return Vec::new();
+        };
+        let mut blocked = Vec::new();
+        for member in &self.namespaces.members {
+            match &member.isolation_policy {
+                // A namespace that is being deleted takes no new objects.
+                None if member.precedence.terminating => {}
+                None => changes.write(&self.in_namespace(member.host(), &policy), None),
+                Some(existing) if self.is_ours(existing) => {
+                    changes.write(&self.in_namespace(member.host(), &policy), Some(&existing.live));
+                }
+                Some(_) => blocked.push(member.host()),
+            }
+        }
+        self.delete_outside_members(changes);
+        blocked
+    }
+
+    /// Deletes the policies of the namespaces that have left the workspace.
+    pub(super) fn delete_outside_members(&self, changes: &mut Changes<'_>) {
+        let members = BTreeSet::from_iter(self.namespaces.members.iter().map(Member::host));
+        for existing in self.isolation.policies.iter().filter(|existing| !members.contains(existing.namespace())) {
+            changes.delete(Kind::NetworkPolicy, existing);
         }
     }
 
-    // While the settings cannot be read, members keep the policies that they have.
-    let members_keep_theirs = policy.is_some() || !is_readable;
-    let kept: BTreeSet<_> =
-        if members_keep_theirs { snapshot.members.iter().map(Member::host).collect() } else { BTreeSet::new() };
-    for existing in snapshot.isolation_policies.iter().filter(|existing| !kept.contains(existing.namespace())) {
-        changes.delete(Kind::NetworkPolicy, existing);
+    /// Whether no policy needs a write, be it one that the API server has refused.
+    pub(super) fn is_settled(&self, seat: Option<Seat>) -> bool {
+        let no_attempts = Attempts::default();
+        let mut changes = Changes::new(&self.nameserver.objects, &no_attempts);
+        self.plan(seat, &mut changes);
+        !changes.list.iter().any(|change| matches!(change, Change::Write(..)))
     }
-    blocked
-}
 
-/// Whether no policy needs a write, be it one that the API server has refused.
-pub(super) fn is_settled(snapshot: &Snapshot, seat: Option<Seat>) -> bool {
-    let mut changes = Changes::new(&snapshot.objects, &snapshot.memory.attempts);
-    plan(snapshot, seat, &mut changes);
-    !changes.needs_write
+    fn is_ours(&self, policy: &Owned) -> bool {
+        let manager = policy.live.label(labels::MANAGER);
+        policy.ours && manager.is_none_or(|manager| manager == self.installation.sync_target.namespace)
+    }
+
+    fn in_namespace(&self, namespace: &str, policy: &NetworkPolicy) -> Desired {
+        let sync_target = &self.installation.sync_target;
+        let desired = Desired::new(namespace, ISOLATION_POLICY, policy)
+            .label(labels::WORKSPACE, self.workspace.as_str())
+            .owned_by(sync_target);
+        match &sync_target.isolation_owner {
+            Some((name, uid)) => desired.owned_by_role(name, uid),
+            None => desired,
+        }
+    }
+
+    /// The policy, which is the same in every namespace. `None` if there is to be none.
+    fn policy(&self, seat: Option<Seat>) -> Option<NetworkPolicy> {
+        if !self.isolation.is_on {
+            return None;
+        }
+        let Installation { flags, host, .. } = self.installation;
+        let workspace = rules::workspace(self.namespaces)?;
+
+        let mut egress = vec![self.to_namespaces(workspace.clone())];
+        egress.extend(self.to_nameserver(seat));
+        egress.extend(self.isolation.shared_pods.values().map(rules::to_service_pods));
+        if self.isolation.shares.iter().any(|share| share.as_str() == "kubernetes.default") {
+            egress.extend(to_api_server(host, &flags.network));
+        }
+        egress.extend(to_outside(host, &flags.nameserver.upstreams));
+
+        let mut from = vec![workspace];
+        from.extend(rules::namespaces(self.isolation.previews.iter().map(String::as_str)));
+        from.extend(flags.network.isolation_peers.iter().cloned());
+        Some(rules::policy(LabelSelector::default(), vec![Ingress { from: Some(from), ports: None }], egress))
+    }
+
+    /// To the workspace's own namespaces, to those that are shared as a whole, and to its base's.
+    fn to_namespaces(&self, workspace: Peer) -> Egress {
+        let shared = self.isolation.shares.iter().filter(|share| share.service().is_none()).map(HostKey::namespace);
+        let mut to = vec![workspace];
+        to.extend(rules::namespaces(shared.chain(self.of_base.iter().map(Member::host))));
+        Egress { to: Some(to), ports: None }
+    }
+
+    /// To the pods of both back ends, and to the Service's address for the plugins that judge that.
+    fn to_nameserver(&self, seat: Option<Seat>) -> Vec<Egress> {
+        let Nameserver { own, traffic, addresses, .. } = self.nameserver;
+        let to_pods = |name: &str, ports: BTreeSet<u16>| Egress {
+            to: Some(vec![rules::pods(&own.namespace, pod_template::selector(name))]),
+            ports: Some(rules::ports(DNS, ports)),
+        };
+        let mut egress = Vec::new();
+        if self.nameserver.may_have_own_pods() {
+            egress.push(to_pods(&own.name, traffic.ports.clone()));
+        }
+        if let Some(seat) = seat {
+            egress.push(to_pods(&seat.pool.to_string(), [seat.port].into()));
+        }
+        egress.extend(rules::to_addresses(DNS, addresses.live.iter().map(|address| SocketAddr::new(*address, 53))));
+        egress
+    }
 }
 
 /// Whether the workspace's policy is in place in a member namespace.
-pub(super) fn confines(snapshot: &Snapshot, member: &Member) -> bool {
-    member.isolation_policy.as_ref().is_some_and(|policy| policy.workspace().as_ref() == Some(&snapshot.workspace.id))
+pub(super) fn confines(workspace: &WorkspaceId, member: &Member) -> bool {
+    member.isolation_policy.as_ref().is_some_and(|policy| policy.workspace().as_ref() == Some(workspace))
 }
 
-/// The policy, which is the same in every namespace. `None` if there is to be none.
-fn policy(snapshot: &Snapshot, seat: Option<Seat>) -> Option<NetworkPolicy> {
-    let workspace = snapshot.is_isolated().then(|| rules::workspace(snapshot)).flatten()?;
-    let shares = snapshot.reachable_shares();
-    let of_base = snapshot.base.iter().flat_map(|base| &base.members).map(Member::host);
-    let shared_namespaces =
-        rules::namespaces(shares.iter().filter(|host| host.service().is_none()).map(HostKey::namespace).chain(of_base));
-    let to_nameserver = |name: &str, ports: BTreeSet<u16>| Egress {
-        to: Some(vec![rules::pods(&snapshot.sync_target.namespace, pod_template::selector(name))]),
-        ports: Some(rules::ports(DNS, ports)),
-    };
-    let own_ports = snapshot.traffic.ports.clone();
-    let nameserver_addresses = address::live(snapshot).into_iter().map(|address| SocketAddr::new(address, 53));
-
-    let mut egress =
-        vec![Egress { to: Some([workspace.clone()].into_iter().chain(shared_namespaces).collect()), ports: None }];
-    egress.extend(snapshot.may_have_own_pods().then(|| to_nameserver(&snapshot.workspace.object_name, own_ports)));
-    egress.extend(seat.map(|seat| to_nameserver(&seat.pool.to_string(), [seat.port].into())));
-    egress.extend(rules::to_addresses(DNS, nameserver_addresses));
-    egress.extend(snapshot.shared_pods.values().map(rules::to_service_pods));
-    if shares.iter().any(|host| host.as_str() == "kubernetes.default") {
-        egress.extend(rules::to_addresses(&["TCP"], snapshot.host.api_addresses.iter().copied()));
-        if snapshot.flags.network.api_server_by_port && !snapshot.host.api_ports.is_empty() {
-            egress.push(Egress {
-                to: None,
-                ports: Some(rules::ports(&["TCP"], snapshot.host.api_ports.iter().copied())),
-            });
-        }
+fn to_api_server(host: &HostNetwork, network: &Network) -> Vec<Egress> {
+    let mut egress = rules::to_addresses(&["TCP"], host.api_addresses.iter().copied());
+    if network.api_server_by_port && !host.api_ports.is_empty() {
+        egress.push(Egress { to: None, ports: Some(rules::ports(&["TCP"], host.api_ports.iter().copied())) });
     }
-    egress.extend(to_outside(snapshot));
-
-    let previews = rules::namespaces(snapshot.previews.iter().map(String::as_str));
-    let from = [workspace].into_iter().chain(previews).chain(snapshot.flags.network.isolation_peers.iter().cloned());
-    Some(rules::policy(LabelSelector::default(), vec![Ingress { from: Some(from.collect()), ports: None }], egress))
+    egress
 }
 
 /// Everything outside the cluster but the host's DNS. An IP family whose pod network is unknown stays closed.
-fn to_outside(snapshot: &Snapshot) -> Vec<Egress> {
-    let host = &snapshot.host;
+fn to_outside(host: &HostNetwork, upstreams: &[SocketAddr]) -> Vec<Egress> {
     let mut egress = Vec::new();
     for everything in [IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())] {
         let pod_cidrs: Vec<_> = host.pod_cidrs.iter().copied().filter(|cidr| everything.contains(cidr)).collect();
@@ -127,7 +175,7 @@ fn to_outside(snapshot: &Snapshot) -> Vec<Egress> {
         let service_cidrs = host.service_cidrs.iter().copied().filter(|cidr| everything.contains(cidr));
         let inside = Vec::from_iter(pod_cidrs.into_iter().chain(service_cidrs));
         let mut dns_ports = BTreeMap::<IpAddr, BTreeSet<u16>>::new();
-        for server in host.dns_addresses.iter().chain(&snapshot.flags.nameserver.upstreams) {
+        for server in host.dns_addresses.iter().chain(upstreams) {
             if everything.contains(&server.ip()) && !inside.iter().any(|cidr| cidr.contains(&server.ip())) {
                 dns_ports.entry(server.ip()).or_default().insert(server.port());
             }
@@ -163,8 +211,13 @@ fn all_ports_but(closed: &BTreeSet<u16>) -> Vec<NetworkPolicyPort> {
 }
 
 /// Why an isolated workspace is more open, or more closed, than was asked.
-pub(super) fn problems(snapshot: &Snapshot) -> Vec<Problem> {
-    if !snapshot.can_isolate {
+pub(super) fn problems(
+    installation: &Installation,
+    workspace: &WorkspaceId,
+    members: &[Member],
+    addresses: &[IpAddr],
+) -> Vec<Problem> {
+    if !installation.can_isolate {
         return vec![Problem::new(
             Reason::NotEnabled,
             "the manager has no rights for isolation",
@@ -172,19 +225,18 @@ pub(super) fn problems(snapshot: &Snapshot) -> Vec<Problem> {
         )];
     }
     let mut problems = Vec::new();
-    for member in snapshot.members.iter().filter(|member| !member.precedence.terminating && !confines(snapshot, member))
-    {
+    for member in members.iter().filter(|member| !member.precedence.terminating && !confines(workspace, member)) {
         let fault = format!("namespace {} has no isolation policy, so its gate is shut", member.host());
         problems.push(Problem::new(Reason::PolicyMissing, fault, Remedy::SeeReconciled));
     }
     let has_cidr =
-        |address: &IpAddr| snapshot.host.pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv4() == address.is_ipv4());
-    if snapshot.host.pod_cidrs.is_empty() || !address::live(snapshot).iter().all(has_cidr) {
+        |address: &IpAddr| installation.host.pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv4() == address.is_ipv4());
+    if installation.host.pod_cidrs.is_empty() || !addresses.iter().all(has_cidr) {
         let fault = "the pod network is not known for every IP family, \
             so pods reach nothing outside the cluster in that family";
         problems.push(Problem::new(Reason::PodNetworkUnknown, fault, Remedy::SetPodNetwork));
     }
-    for member in snapshot.members.iter().filter(|member| !member.other_policies.is_empty()) {
+    for member in members.iter().filter(|member| !member.other_policies.is_empty()) {
         let namespace = member.host();
         let names = member.other_policies.join(", ");
         let fault = format!("policies only add up, so these in namespace {namespace} can widen isolation: {names}");
@@ -202,10 +254,11 @@ mod tests {
     use crate::{
         fixture::Cluster,
         index::{Event, Task},
+        plan::inputs,
     };
 
     fn blocks(cluster: &mut Cluster) -> Vec<Value> {
-        let body = json!(policy(&cluster.snapshot("a"), None).unwrap());
+        let body = json!(inputs::isolation(&cluster.snapshot("a")).policy(None).unwrap());
         body["spec"]["egress"]
             .as_array()
             .unwrap()
@@ -220,8 +273,9 @@ mod tests {
         cluster.namespace("h1", "a", "shop", json!({}));
         cluster.resource("a", json!({"spec": {}}));
         assert!(blocks(&mut cluster).is_empty());
-        let reasons: Vec<_> =
-            problems(&cluster.snapshot("a")).iter().map(|problem| problem.reason.to_string()).collect();
+        let snapshot = cluster.snapshot("a");
+        let problems = problems(&snapshot.installation, &snapshot.workspace.id, &snapshot.namespaces.members, &[]);
+        let reasons = Vec::from_iter(problems.iter().map(|problem| problem.reason.to_string()));
         assert_eq!(reasons, ["PolicyMissing", "PodNetworkUnknown"]);
 
         let node = |name, cidrs| {
@@ -242,7 +296,7 @@ mod tests {
         cluster.namespace("h1", "a", "shop", json!({}));
         cluster.service(json!({"metadata": {"namespace": "default", "name": "kubernetes"}}));
         assert_eq!(blocks(&mut cluster), [json!(["10.1.0.0/16", "10.96.0.0/16"])]);
-        let mut egress = policy(&cluster.snapshot("a"), None).unwrap().spec.unwrap().egress.unwrap();
+        let mut egress = inputs::isolation(&cluster.snapshot("a")).policy(None).unwrap().spec.unwrap().egress.unwrap();
         egress.retain(|rule| rule.to.is_none());
         assert_eq!(json!(egress), json!([{"ports": [{"protocol": "TCP", "port": 6443}]}]));
     }

@@ -6,7 +6,7 @@ use dns_mapping::Settings;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{freshness, time::remaining};
-use crate::model::{labels, object::Kind, snapshot::Snapshot};
+use crate::model::{labels, object::Kind, snapshot::Nameserver};
 
 /// How long a network plugin gets to enforce a changed policy. Learning of a new pod takes it longer.
 const POLICY_LAG: Duration = Duration::from_millis(1500);
@@ -19,9 +19,9 @@ pub(super) struct Publication {
 }
 
 /// A new stub server is published only after the policy has let queries out to it, and shut strangers out, for a while.
-pub(super) fn publication(snapshot: &Snapshot, wanted: Settings, now: Timestamp) -> Publication {
-    let is_guarded = snapshot.pods().next().is_some() && snapshot.objects.may_write(Kind::NetworkPolicy);
-    let published = snapshot
+pub(super) fn publication(nameserver: &Nameserver, wanted: Settings, now: Timestamp) -> Publication {
+    let is_guarded = nameserver.pods().next().is_some() && nameserver.objects.may_write(Kind::NetworkPolicy);
+    let published = nameserver
         .record()
         .parsed_settings()
         .cloned()
@@ -31,7 +31,7 @@ pub(super) fn publication(snapshot: &Snapshot, wanted: Settings, now: Timestamp)
     published.unmapped = wanted.unmapped;
     published.hosts.clone_from(&wanted.hosts);
     let json = wanted.to_json();
-    let note = snapshot.objects.live(Kind::NetworkPolicy).and_then(|policy| policy.annotation(labels::NEXT_SETTINGS));
+    let note = nameserver.objects.live(Kind::NetworkPolicy).and_then(|policy| policy.annotation(labels::NEXT_SETTINGS));
     let since = note.and_then(|note| note.strip_suffix(&json)?.trim_end().parse().ok()).unwrap_or(now);
     match remaining(POLICY_LAG, since, now) {
         Some(wait) => Publication { settings: published, held_back: Some((format!("{since} {json}"), wait)) },
@@ -44,23 +44,22 @@ fn adds_a_server(new: &Settings, old: &Settings) -> bool {
 }
 
 /// The published settings, once no ready pod is known to serve others.
-pub(super) fn undisputed(snapshot: &Snapshot) -> Option<Settings> {
-    snapshot
+pub(super) fn undisputed(nameserver: &Nameserver) -> Option<Settings> {
+    nameserver
         .record()
         .parsed_settings()
         .cloned()
-        .filter(|published| freshness::reported_settings(snapshot).all(|held| held == published))
+        .filter(|published| freshness::reported_settings(nameserver).all(|held| held == published))
 }
 
 /// The published settings, once some pod is ready and every ready pod has said that it serves them.
-pub(super) fn confirmed(snapshot: &Snapshot) -> Option<Settings> {
-    let ready = snapshot.pods().filter(|pod| pod.ready).count();
-    let have_all_said = ready > 0 && freshness::reported_settings(snapshot).count() == ready;
-    if have_all_said { undisputed(snapshot) } else { None }
+pub(super) fn confirmed(nameserver: &Nameserver) -> Option<Settings> {
+    let ready = nameserver.pods().filter(|pod| pod.ready).count();
+    let have_all_said = ready > 0 && freshness::reported_settings(nameserver).count() == ready;
+    if have_all_said { undisputed(nameserver) } else { None }
 }
 
-pub(super) fn is_changing(snapshot: &Snapshot, wanted: &Settings) -> bool {
-    snapshot.unreadable.is_none()
-        && snapshot.record().parsed_settings().cloned().is_some()
-        && undisputed(snapshot).as_ref() != Some(wanted)
+/// Whether the ConfigMap or a pod has yet to take up the wanted settings.
+pub(super) fn is_changing(nameserver: &Nameserver, wanted: &Settings) -> bool {
+    nameserver.record().parsed_settings().is_some() && undisputed(nameserver).as_ref() != Some(wanted)
 }

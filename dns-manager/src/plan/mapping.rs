@@ -1,14 +1,16 @@
 //! A workspace's mapping: its namespaces, its labelled Services, and what is shared with it.
 
-use std::collections::btree_map;
+use std::collections::{BTreeSet, btree_map};
 
 use dns_mapping::{Entry, WorkspaceKey};
 use dns_record::MappingData;
 
 use crate::model::{
+    backend::Backend,
     names::CLUSTER_DNS,
     problem::{Problem, Reason, Remedy},
-    snapshot::{Member, Snapshot},
+    settings::Settings,
+    snapshot::{Member, Nameserver},
 };
 
 /// A ConfigMap's limit.
@@ -23,17 +25,18 @@ pub(super) fn holds(data: &MappingData, entry: &Entry) -> bool {
 }
 
 /// The mapping without a base, and why it lacks whatever was asked for.
-pub(super) fn desired(snapshot: &Snapshot) -> (MappingData, Vec<Problem>) {
-    let published = snapshot.record().own_entries();
+pub(super) fn desired(members: &[Member], settings: &Settings, nameserver: &Nameserver) -> (MappingData, Vec<Problem>) {
+    let Backend { name: object_name, namespace: sync_target, .. } = &nameserver.own;
+    let published = nameserver.record().own_entries();
     let mut problems = Vec::new();
-    let mut data = own_names(&snapshot.members, &published, &mut problems);
+    let mut data = own_names(members, &published, &mut problems);
 
-    problems.extend(snapshot.settings.invalid_shares.iter().cloned());
+    problems.extend(settings.invalid_shares.iter().cloned());
     let mut shares = MappingData::new();
-    for share in &snapshot.settings.shares {
+    for share in &settings.shares {
         let name = share.workspace();
         let host = share.host();
-        if !is_own(snapshot, &data, name) {
+        if !is_own(members, &data, name) {
             shares.insert(name.to_string(), host.to_string());
         } else if !holds(&data, share) {
             let fault = format!("the share of {host} is left out, because the workspace has its own {name}");
@@ -41,17 +44,16 @@ pub(super) fn desired(snapshot: &Snapshot) -> (MappingData, Vec<Problem>) {
         }
     }
     // Charts give this name to nginx as its resolver, and a cluster of the workspace's own would have it.
-    if CLUSTER_DNS.parse().is_ok_and(|name| !is_own(snapshot, &data, &name)) {
-        let nameserver = format!("{}.{}", snapshot.workspace.object_name, snapshot.sync_target.namespace);
-        shares.entry(CLUSTER_DNS.into()).or_insert(nameserver);
+    if CLUSTER_DNS.parse().is_ok_and(|name| !is_own(members, &data, &name)) {
+        shares.entry(CLUSTER_DNS.into()).or_insert(format!("{object_name}.{sync_target}"));
     }
     data.append(&mut shares);
 
     if !fits(&data) {
         let entries = data.len();
-        let name = &snapshot.workspace.object_name;
-        let fault =
-            format!("the mapping's {entries} entries do not fit the 1 MiB of ConfigMap {name}, so none is added");
+        let fault = format!(
+            "the mapping's {entries} entries do not fit the 1 MiB of ConfigMap {object_name}, so none is added"
+        );
         problems.insert(0, Problem::new(Reason::MappingTooLarge, fault, Remedy::RemoveServices));
         // What has left must still go: it may be another tenant's by now.
         data.retain(|name, host| published.get(name) == Some(host));
@@ -60,17 +62,16 @@ pub(super) fn desired(snapshot: &Snapshot) -> (MappingData, Vec<Problem>) {
 }
 
 /// Whether the workspace has this namespace or Service itself. An entry for `db.shop` would hide a `db` in its `shop`.
-fn is_own(snapshot: &Snapshot, own_names: &MappingData, name: &WorkspaceKey) -> bool {
+fn is_own(members: &[Member], own_names: &MappingData, name: &WorkspaceKey) -> bool {
     let host_namespace = own_names.get(name.namespace());
-    let member = || snapshot.members.iter().find(|member| Some(member.host()) == host_namespace.map(String::as_str));
+    let member = || members.iter().find(|member| Some(member.host()) == host_namespace.map(String::as_str));
     own_names.contains_key(name.as_str())
         || name.service().is_some_and(|service| member().is_some_and(|member| member.services.contains_key(service)))
 }
 
 /// The published mapping without the namespaces that have left, for when the settings cannot be read.
-pub(super) fn without_departed(snapshot: &Snapshot) -> MappingData {
-    let mut data = snapshot.record().entries.clone();
-    let departed = snapshot.departed();
+pub(super) fn without_departed(published: &MappingData, departed: &BTreeSet<String>) -> MappingData {
+    let mut data = published.clone();
     data.retain(|_, host| !departed.contains(host.rsplit('.').next().unwrap_or_default()));
     data
 }
@@ -126,8 +127,13 @@ mod tests {
     use super::*;
     use crate::{fixture::Cluster, model::object::Kind};
 
+    fn desired_in(cluster: &mut Cluster) -> (MappingData, Vec<Problem>) {
+        let snapshot = cluster.snapshot("a");
+        desired(&snapshot.namespaces.members, &snapshot.settings, &snapshot.nameserver)
+    }
+
     fn mapping(cluster: &mut Cluster) -> (String, String) {
-        let (mut data, problems) = desired(&cluster.snapshot("a"));
+        let (mut data, problems) = desired_in(cluster);
         data.remove(CLUSTER_DNS);
         let entries: Vec<_> = data.iter().map(|(name, host)| format!("{name}={host}")).collect();
         (entries.join(" "), Problem::summary(&problems).map(|problem| problem.message()).unwrap_or_default())
@@ -197,7 +203,7 @@ mod tests {
 
     #[test]
     fn the_nameserver_is_kube_dns_unless_the_workspace_has_or_shares_another() {
-        let entry = |cluster: &mut Cluster| desired(&cluster.snapshot("a")).0.remove(CLUSTER_DNS);
+        let entry = |cluster: &mut Cluster| desired_in(cluster).0.remove(CLUSTER_DNS);
         assert_eq!(entry(&mut Cluster::new("--share=kube-dns.kube-system=x.y")).unwrap(), "x.y");
         let mut cluster = Cluster::new("");
         cluster.namespace("h1", "a", "kube-system", json!({}));

@@ -1,7 +1,8 @@
 //! One pure function, [`plan`]: a workspace's snapshot and the time give all that should happen to it.
+//!
+//! The whole snapshot goes to this file, to [`objects`] and to [`status`], which each list their steps in order, and to
+//! [`inputs`], which hands out its parts. Every other file takes only the parts that it needs.
 
-mod address;
-mod admission;
 mod change;
 mod cleanup;
 mod configmap;
@@ -9,6 +10,7 @@ mod declaration;
 mod events;
 mod freshness;
 mod handover;
+mod inputs;
 mod isolation;
 mod live_settings;
 mod mapping;
@@ -17,7 +19,7 @@ mod nameserver_policy;
 mod objects;
 pub(crate) mod pod_template;
 pub(crate) mod pool;
-pub(crate) mod preview;
+mod preview;
 pub(crate) mod rollout;
 mod rules;
 mod service;
@@ -40,7 +42,12 @@ pub(crate) use self::{
     freshness::can_be_asked,
     status::pod_settings,
 };
-use crate::model::{problem::Problem, rollout::Place, snapshot::Snapshot};
+use self::{objects::ObjectsPlan, preview::Names};
+use crate::model::{
+    problem::{Problem, Reason, Remedy},
+    rollout::Place,
+    snapshot::Snapshot,
+};
 
 /// No event says that a crash is no longer recent, or that a rollout has begun, so we look again at this interval.
 const CRASH_RECHECK: Duration = Duration::from_secs(10);
@@ -65,40 +72,70 @@ pub(crate) struct Plan {
 }
 
 pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
+    let Snapshot { installation, declared, nameserver, memory, .. } = snapshot;
     let objects = objects::plan(snapshot, now);
-    let serving_since = status::serving_since(snapshot, now);
-    let proxy_delay = serving_since.and_then(|since| time::remaining(snapshot.flags.gate_delay, since, now));
-    let status = status::status(snapshot, &objects, proxy_delay.is_none(), now);
-    let announcements = events::announcements(snapshot, &status, now);
 
-    let lacks_resource = snapshot.resource.is_none() && !snapshot.members.is_empty();
-    let crash_recheck = snapshot.memory.rollout.is_crashing.then_some(CRASH_RECHECK);
-    let recheck = objects
-        .recheck
-        .into_iter()
-        .chain(crash_recheck)
-        .chain(objects.names.wait)
-        .chain(objects.former_zones.recheck)
-        .min();
-    let move_wait = objects.phase.and_then(moving::Phase::wait);
-    let step_wait = if objects.refusals.is_empty() { objects.settings_wait.or(move_wait) } else { None };
-    let next = match objects.declaration_wait.or(proxy_delay).or(step_wait) {
-        Some(delay) => Next::After(delay, Priority::Urgent),
-        None if lacks_resource || !objects.refusals.is_empty() => Next::Retry,
-        None => recheck.map_or(Next::Idle, |delay| Next::After(delay, Priority::Bulk)),
-    };
+    let serving_since = status::serving_since(declared, &nameserver.endpoints, memory.serving_since, now);
+    let proxy_delay = serving_since.and_then(|since| time::remaining(installation.flags.gate_delay, since, now));
+    let status = status::status(snapshot, &objects, proxy_delay.is_none(), now);
+    let is_status_new = declared.resource.is_some() && status != declared.status;
+
     // A turn that could not be recorded must not hold up the others.
     let is_turn_unused =
-        objects.changes.is_empty() && objects.place == Place::Turn && !rollout::has_turn(&snapshot.objects);
+        objects.changes.is_empty() && objects.place == Place::Turn && !rollout::has_turn(&nameserver.objects);
     Plan {
+        announcements: announcements(snapshot, &status, now),
+        next: next_look(snapshot, &objects, proxy_delay),
+        ask_pods: freshness::needs_asking(nameserver),
+        status: is_status_new.then_some(status),
         changes: objects.changes,
         place: if is_turn_unused { Place::None } else { objects.place },
         serving_since,
         undeclared_since: objects.undeclared_since,
-        status: Some(status).filter(|status| snapshot.resource.is_some() && *status != snapshot.status),
-        announcements,
         refusals: objects.refusals,
-        ask_pods: freshness::needs_asking(snapshot),
-        next,
     }
+}
+
+fn announcements(snapshot: &Snapshot, status: &WorkspaceDNSStatus, now: Timestamp) -> Vec<Announcement> {
+    let Snapshot { workspace, declared, namespaces, base, memory, .. } = snapshot;
+    if declared.resource.is_none() {
+        return Vec::from_iter(events::without_resource(&namespaces.members, &memory.attempts));
+    }
+    let base_problem = base.as_ref().and_then(|base| preview::base_problem(&workspace.id, base));
+    let mut announcements = events::on_resource(declared, status, now);
+    announcements.extend(events::in_namespaces(declared, status, &namespaces.members, base_problem));
+    announcements
+}
+
+/// When to plan again if no event comes first.
+fn next_look(snapshot: &Snapshot, objects: &ObjectsPlan, proxy_delay: Option<Duration>) -> Next {
+    if let Some(delay) = objects.declaration_wait.or(proxy_delay) {
+        return Next::After(delay, Priority::Urgent);
+    }
+    if !objects.refusals.is_empty() {
+        return Next::Retry;
+    }
+    if let Some(delay) = objects.settings_wait.or(objects.phase.and_then(moving::Phase::wait)) {
+        return Next::After(delay, Priority::Urgent);
+    }
+    if snapshot.declared.resource.is_none() && !snapshot.namespaces.members.is_empty() {
+        return Next::Retry;
+    }
+    let crash_recheck = snapshot.memory.rollout.is_crashing.then_some(CRASH_RECHECK);
+    let rechecks = [objects.recheck, crash_recheck, objects.names.wait, objects.former_zones.recheck];
+    rechecks.into_iter().flatten().min().map_or(Next::Idle, |delay| Next::After(delay, Priority::Bulk))
+}
+
+/// The names that the workspace is to be served, which admission compares with the published ones.
+pub(crate) fn names(snapshot: &Snapshot, now: Timestamp) -> Names {
+    inputs::names(snapshot).names(now)
+}
+
+/// Why a preview's pod must wait for this workspace, its base: it has been given hosts that it does not pass on yet.
+pub(crate) fn unpublished_hosts(base: &Snapshot, now: Timestamp) -> Option<Problem> {
+    if base.namespaces.members.is_empty() || names(base, now).has_hosts_in(base.nameserver.record()) {
+        return None;
+    }
+    let fault = format!("the latest hosts of the base {} are not published yet", base.workspace.id);
+    Some(Problem::new(Reason::WaitingForNameserver, fault, Remedy::SeeReconciled))
 }

@@ -20,18 +20,48 @@ use dns_gate::Mode;
 use dns_record::{Milestone, MoveProgress};
 use k8s_openapi::jiff::Timestamp;
 
-use super::{CRASH_RECHECK, freshness, isolation, nameserver_policy, time::remaining};
+use super::{CRASH_RECHECK, freshness, time::remaining};
 use crate::model::{
+    flags::Flags,
     labels,
     object::{Desired, Kind},
     pool::Seat,
     rollout::Place,
-    snapshot::Snapshot,
+    snapshot::Nameserver,
 };
 
 /// How long every node's network plugin gets to let queries through to the new back end.
 const POLICY_LAG: Duration = Duration::from_secs(3);
 
+/// All that a move's phase is observed from.
+pub(super) struct Move<'a> {
+    pub(super) nameserver: &'a Nameserver,
+    pub(super) flags: &'a Flags,
+    pub(super) policies: Policies,
+    pub(super) turn: Turn,
+}
+
+/// How far the NetworkPolicies are from letting queries through to the new back end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Policies {
+    /// The nameserver's own policy needs a write. Without it, a port in a pool is closed.
+    NameserverBehind,
+    /// The isolation policy of a member namespace needs a write.
+    IsolationBehind,
+    Settled,
+}
+
+/// What the leader remembers of the turns, which bound how many workspaces move or upgrade at once.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Turn {
+    /// The workspace has been given one, which its ConfigMap may not show yet.
+    Given,
+    /// The workspace can take one in this plan.
+    Free,
+    Unavailable,
+}
+
+/// How far a move has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
     /// There is no other back end to leave. A new pooled workspace's Service is connected once its pool is ready.
@@ -85,74 +115,162 @@ pub(super) struct Placement {
     pub(super) progress: Option<MoveProgress>,
 }
 
-impl Phase {
-    pub(super) fn observe(snapshot: &Snapshot, now: Timestamp) -> Self {
-        let is_switched = snapshot.present_mode() == snapshot.settings.mode;
-        if !has_old_backend(snapshot) {
-            return Self::Settled { may_connect: !is_switched && holds_mapping(snapshot) && has_own_policy(snapshot) };
+impl Move<'_> {
+    /// The first step: which phase the move is in.
+    pub(super) fn observe(&self, now: Timestamp) -> Phase {
+        let is_switched = self.nameserver.present_mode() == self.nameserver.wanted_mode;
+        if !self.has_old_backend() {
+            let is_port_open = self.policies != Policies::NameserverBehind;
+            return Phase::Settled { may_connect: !is_switched && self.holds_mapping() && is_port_open };
         }
         if is_switched {
-            return Self::after_the_switch(snapshot, now);
+            return self.after_the_switch(now);
         }
         // A workspace that does not serve has nothing to lose, and must not hold up the others.
-        if snapshot.endpoints.serving && !has_turn(snapshot) && !may_take_turn(snapshot) {
-            return Self::Queued;
+        if self.nameserver.endpoints.serving && !self.has_turn() && self.turn != Turn::Free {
+            return Phase::Queued;
         }
         // A pod that is being replaced still answers, though the Service has no ready endpoint.
-        let old_pods = snapshot.pods_for(snapshot.present_mode());
-        if snapshot.endpoints.serving || old_pods.iter().any(|pod| pod.terminating) {
-            Self::before_the_switch(snapshot, now)
+        let old_pods = self.nameserver.pods_for(self.nameserver.present_mode());
+        if self.nameserver.endpoints.serving || old_pods.iter().any(|pod| pod.terminating) {
+            self.before_the_switch(now)
         } else {
-            Self::while_nothing_serves(snapshot, now)
+            self.while_nothing_serves(now)
         }
     }
 
-    fn before_the_switch(snapshot: &Snapshot, now: Timestamp) -> Self {
-        if snapshot.pods_for(snapshot.settings.mode).iter().any(|pod| pod.has_crashed_lately(now)) {
-            return Self::Starting(Blocker::Crashes);
+    fn before_the_switch(&self, now: Timestamp) -> Phase {
+        if self.nameserver.pods_for(self.nameserver.wanted_mode).iter().any(|pod| pod.has_crashed_lately(now)) {
+            return Phase::Starting(Blocker::Crashes);
         }
-        if !has_own_policy(snapshot) || !isolation::is_settled(snapshot, snapshot.held_seat()) {
-            return Self::Starting(Blocker::Policies);
+        if self.policies != Policies::Settled {
+            return Phase::Starting(Blocker::Policies);
         }
-        let holds_mapping = holds_mapping(snapshot);
+        let holds_mapping = self.holds_mapping();
         // A new leader has yet to ask the pods, and must not start the wait again for that.
-        let since = match reached(snapshot, Milestone::Confirmed) {
+        let since = match self.reached(Milestone::Confirmed) {
             Some(since) => since,
             None if holds_mapping => now,
-            None => return Self::Starting(Blocker::Mapping),
+            None => return Phase::Starting(Blocker::Mapping),
         };
-        let wait = remaining(POLICY_LAG, since, now).max(remaining_soak(snapshot, now));
-        Self::Confirmed { since, wait, still_holds_mapping: holds_mapping }
+        let wait = remaining(POLICY_LAG, since, now).max(self.remaining_soak(now));
+        Phase::Confirmed { since, wait, still_holds_mapping: holds_mapping }
     }
 
     /// No query can be lost, so nothing is waited out.
-    fn while_nothing_serves(snapshot: &Snapshot, now: Timestamp) -> Self {
-        if snapshot.settings.mode == Mode::Pooled && !has_own_policy(snapshot) {
-            return Self::Starting(Blocker::Policies);
+    fn while_nothing_serves(&self, now: Timestamp) -> Phase {
+        if self.nameserver.wanted_mode == Mode::Pooled && self.policies == Policies::NameserverBehind {
+            return Phase::Starting(Blocker::Policies);
         }
-        if !holds_mapping(snapshot) {
-            return Self::Starting(Blocker::Mapping);
+        if !self.holds_mapping() {
+            return Phase::Starting(Blocker::Mapping);
         }
-        let since = reached(snapshot, Milestone::Confirmed).unwrap_or(now);
-        Self::Confirmed { since, wait: None, still_holds_mapping: true }
+        let since = self.reached(Milestone::Confirmed).unwrap_or(now);
+        Phase::Confirmed { since, wait: None, still_holds_mapping: true }
     }
 
-    fn after_the_switch(snapshot: &Snapshot, now: Timestamp) -> Self {
-        let new_pods = snapshot.pods_for(snapshot.settings.mode);
+    fn after_the_switch(&self, now: Timestamp) -> Phase {
+        let new_pods = self.nameserver.pods_for(self.nameserver.wanted_mode);
         let is_new = |name: &String| new_pods.iter().any(|pod| pod.name == *name);
-        let names_only_new_pods = snapshot.endpoints.serving && snapshot.endpoints.ready.iter().all(is_new);
-        let since = match reached(snapshot, Milestone::Switched) {
+        let names_only_new_pods =
+            self.nameserver.endpoints.serving && self.nameserver.endpoints.ready.iter().all(is_new);
+        let since = match self.reached(Milestone::Switched) {
             Some(since) => since,
             None if names_only_new_pods => now,
-            None => return Self::Switched(Draining::EndpointSlices),
+            None => return Phase::Switched(Draining::EndpointSlices),
         };
-        let lame_duck = Duration::from_secs(snapshot.flags.nameserver.lame_duck_seconds.into());
+        let lame_duck = Duration::from_secs(self.flags.nameserver.lame_duck_seconds.into());
         match remaining(lame_duck, since, now) {
-            Some(wait) => Self::Switched(Draining::KubeProxy { since, wait }),
-            None => Self::Settled { may_connect: false },
+            Some(wait) => Phase::Switched(Draining::KubeProxy { since, wait }),
+            None => Phase::Settled { may_connect: false },
         }
     }
 
+    /// The second step: what that phase calls for.
+    pub(super) fn placement(&self, phase: Phase) -> Placement {
+        let to = self.nameserver.wanted_mode;
+        let is_pooled = to == Mode::Pooled;
+        // A pooled workspace has no part in the rollout of the fleet's settings.
+        let without_turn = is_pooled.then_some(Place::None);
+
+        let own_pods = match phase {
+            Phase::Queued => self.own_pods_as_they_are(),
+            _ if !is_pooled => OwnPods::Run,
+            Phase::Settled { .. } => OwnPods::Remove,
+            _ => self.own_pods_as_they_are(),
+        };
+        let seat = match phase {
+            Phase::Settled { .. } if !is_pooled => None,
+            Phase::Queued => self.nameserver.held_seat(),
+            _ => self.nameserver.seat(),
+        };
+        let place = match phase {
+            Phase::Queued => Some(Place::Waiting { deployment: None, is_serving: true }),
+            Phase::Starting(_) | Phase::Confirmed { .. } if self.nameserver.endpoints.serving || self.has_turn() => {
+                Some(Place::Turn)
+            }
+            Phase::Starting(_) | Phase::Confirmed { .. } => Some(Place::None),
+            Phase::Switched(Draining::EndpointSlices) if self.is_turn_recorded() => Some(Place::Turn),
+            Phase::Switched(_) | Phase::Settled { .. } => without_turn,
+        };
+        let progress = match phase {
+            Phase::Confirmed { since, .. } => Some(MoveProgress { to, milestone: Milestone::Confirmed, since }),
+            Phase::Switched(Draining::KubeProxy { since, .. }) => {
+                Some(MoveProgress { to, milestone: Milestone::Switched, since })
+            }
+            _ => None,
+        };
+        Placement { own_pods, seat, place, progress }
+    }
+
+    fn has_old_backend(&self) -> bool {
+        match self.nameserver.wanted_mode {
+            Mode::Pooled => self.own_pods_as_they_are() != OwnPods::Remove,
+            Mode::Dedicated => self.nameserver.seating.is_some(),
+        }
+    }
+
+    /// What keeps the workspace's own pods, or their absence, as the Service needs them.
+    fn own_pods_as_they_are(&self) -> OwnPods {
+        if self.nameserver.own.deployment.is_some() {
+            return OwnPods::Freeze;
+        }
+        let selected: Option<String> =
+            self.nameserver.objects.live(Kind::Service).and_then(|live| live.field("/spec/selector/app"));
+        // The Service leads to a Deployment that somebody has deleted.
+        if selected.as_ref() == Some(&self.nameserver.own.name) { OwnPods::Run } else { OwnPods::Remove }
+    }
+
+    fn is_turn_recorded(&self) -> bool {
+        self.nameserver.objects.live(Kind::ConfigMap).is_some_and(|live| live.label(labels::UPGRADING).is_some())
+    }
+
+    fn has_turn(&self) -> bool {
+        self.is_turn_recorded() || self.turn == Turn::Given
+    }
+
+    /// Whether the new back end's ready pods have all said that they hold the mapping.
+    fn holds_mapping(&self) -> bool {
+        let mode = self.nameserver.wanted_mode;
+        let is_granted = self.nameserver.seating.as_ref().is_some_and(|seating| seating.is_granted);
+        (is_granted || mode == Mode::Dedicated) && freshness::all_hold_the_mapping(self.nameserver, mode)
+    }
+
+    /// A Deployment that has just been made must first show that its pods do not crash.
+    fn remaining_soak(&self, now: Timestamp) -> Option<Duration> {
+        let deployment = self.nameserver.backend(self.nameserver.wanted_mode)?.deployment.as_ref()?;
+        let created = deployment.live.meta.creation_timestamp.as_ref()?.0;
+        remaining(Duration::from_secs(self.flags.rollout_soak_seconds.into()), created, now)
+    }
+
+    /// When this move reached a milestone, if that is the last one that it has recorded.
+    fn reached(&self, milestone: Milestone) -> Option<Timestamp> {
+        let progress = self.nameserver.record().move_progress?;
+        (progress.to == self.nameserver.wanted_mode && progress.milestone == milestone).then_some(progress.since)
+    }
+}
+
+impl Phase {
     /// Whether a back end is still to be left.
     pub(super) fn is_moving(self) -> bool {
         !matches!(self, Self::Settled { .. })
@@ -175,42 +293,6 @@ impl Phase {
             _ => None,
         }
     }
-
-    pub(super) fn placement(self, snapshot: &Snapshot) -> Placement {
-        let to = snapshot.settings.mode;
-        let is_pooled = to == Mode::Pooled;
-        // A pooled workspace has no part in the rollout of the fleet's settings.
-        let without_turn = is_pooled.then_some(Place::None);
-
-        let own_pods = match self {
-            Self::Queued => own_pods_as_they_are(snapshot),
-            _ if !is_pooled => OwnPods::Run,
-            Self::Settled { .. } => OwnPods::Remove,
-            _ => own_pods_as_they_are(snapshot),
-        };
-        let seat = match self {
-            Self::Settled { .. } if !is_pooled => None,
-            Self::Queued => snapshot.held_seat(),
-            _ => snapshot.seat(),
-        };
-        let place = match self {
-            Self::Queued => Some(Place::Waiting { deployment: None, is_serving: true }),
-            Self::Starting(_) | Self::Confirmed { .. } if snapshot.endpoints.serving || has_turn(snapshot) => {
-                Some(Place::Turn)
-            }
-            Self::Starting(_) | Self::Confirmed { .. } => Some(Place::None),
-            Self::Switched(Draining::EndpointSlices) if is_turn_recorded(snapshot) => Some(Place::Turn),
-            Self::Switched(_) | Self::Settled { .. } => without_turn,
-        };
-        let progress = match self {
-            Self::Confirmed { since, .. } => Some(MoveProgress { to, milestone: Milestone::Confirmed, since }),
-            Self::Switched(Draining::KubeProxy { since, .. }) => {
-                Some(MoveProgress { to, milestone: Milestone::Switched, since })
-            }
-            _ => None,
-        };
-        Placement { own_pods, seat, place, progress }
-    }
 }
 
 impl Placement {
@@ -219,62 +301,4 @@ impl Placement {
         let marked = configmap.claim(self.seat);
         if self.place == Some(Place::Turn) { marked.label(labels::UPGRADING, "true") } else { marked }
     }
-}
-
-fn has_old_backend(snapshot: &Snapshot) -> bool {
-    match snapshot.settings.mode {
-        Mode::Pooled => own_pods_as_they_are(snapshot) != OwnPods::Remove,
-        Mode::Dedicated => snapshot.seating.is_some(),
-    }
-}
-
-/// What keeps the workspace's own pods, or their absence, as the Service needs them.
-fn own_pods_as_they_are(snapshot: &Snapshot) -> OwnPods {
-    if snapshot.own.deployment.is_some() {
-        return OwnPods::Freeze;
-    }
-    let selected: Option<String> =
-        snapshot.objects.live(Kind::Service).and_then(|live| live.field("/spec/selector/app"));
-    // The Service leads to a Deployment that somebody has deleted.
-    if selected.as_ref() == Some(&snapshot.own.name) { OwnPods::Run } else { OwnPods::Remove }
-}
-
-fn is_turn_recorded(snapshot: &Snapshot) -> bool {
-    snapshot.objects.live(Kind::ConfigMap).is_some_and(|live| live.label(labels::UPGRADING).is_some())
-}
-
-fn has_turn(snapshot: &Snapshot) -> bool {
-    is_turn_recorded(snapshot) || snapshot.memory.rollout.place == Place::Turn
-}
-
-/// A turn is recorded on the ConfigMap, which one reconcile writes only once.
-fn may_take_turn(snapshot: &Snapshot) -> bool {
-    let memory = &snapshot.memory;
-    memory.rollout.has_free_turn && !memory.attempts.has_written(Kind::ConfigMap, &snapshot.own.namespace)
-}
-
-/// Whether the nameserver's policy is as it should be. Without it, a port in a pool is closed.
-fn has_own_policy(snapshot: &Snapshot) -> bool {
-    let desired = nameserver_policy::policy(snapshot, snapshot.held_seat());
-    snapshot.objects.get(Kind::NetworkPolicy).is_some_and(|policy| desired.write(Some(&policy.live)).is_none())
-}
-
-/// Whether the new back end's ready pods have all said that they hold the mapping.
-fn holds_mapping(snapshot: &Snapshot) -> bool {
-    let mode = snapshot.settings.mode;
-    let is_granted = snapshot.seating.as_ref().is_some_and(|seating| seating.is_granted);
-    (is_granted || mode == Mode::Dedicated) && freshness::all_hold_the_mapping(snapshot, mode)
-}
-
-/// A Deployment that has just been made must first show that its pods do not crash.
-fn remaining_soak(snapshot: &Snapshot, now: Timestamp) -> Option<Duration> {
-    let deployment = snapshot.backend(snapshot.settings.mode)?.deployment.as_ref()?;
-    let created = deployment.live.meta.creation_timestamp.as_ref()?.0;
-    remaining(Duration::from_secs(snapshot.flags.rollout_soak_seconds.into()), created, now)
-}
-
-/// When this move reached a milestone, if that is the last one that it has recorded.
-fn reached(snapshot: &Snapshot, milestone: Milestone) -> Option<Timestamp> {
-    let progress = snapshot.record().move_progress?;
-    (progress.to == snapshot.settings.mode && progress.milestone == milestone).then_some(progress.since)
 }

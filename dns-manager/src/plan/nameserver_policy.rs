@@ -18,29 +18,75 @@ use crate::model::{
     object::{Desired, Kind},
     pool::Seat,
     selector,
-    snapshot::{PoolSnapshot, Snapshot},
+    settings::Settings,
+    snapshot::{Nameserver, Namespaces, PoolSnapshot},
 };
 
-/// With a seat it selects the pool's pods too, and adds this workspace's port and stub servers to what they may do.
-pub(super) fn policy(snapshot: &Snapshot, seat: Option<Seat>) -> Desired {
-    let Snapshot { own, traffic, host, flags, .. } = snapshot;
-    let for_own_pods = |pods, seat_port: Option<u16>| {
-        let dns = dns_ingress(snapshot, traffic.ports.iter().copied().chain(seat_port));
-        let ingress = dns.into_iter().chain([http_ingress(&own.namespace, &flags.network)]);
-        rules::policy(pods, ingress.collect(), egress(traffic, host, &flags.network))
-    };
-    let policy = match seat {
-        None => for_own_pods(pod_template::selector(&own.name), None),
-        Some(seat) if snapshot.may_have_own_pods() => {
-            let both = Expression::In("app".into(), [own.name.clone(), seat.pool.to_string()].into());
-            for_own_pods(selector::to_api(both.into()), Some(seat.port))
+/// What a workspace's nameserver policy is made from.
+pub(super) struct Sources<'a> {
+    pub(super) nameserver: &'a Nameserver,
+    pub(super) namespaces: &'a Namespaces,
+    pub(super) settings: &'a Settings,
+    pub(super) host: &'a HostNetwork,
+    pub(super) network: &'a Network,
+}
+
+impl Sources<'_> {
+    /// With a seat, the policy selects the pool's pods too, and allows them this workspace's port and stub servers.
+    pub(super) fn policy(&self, seat: Option<Seat>) -> Desired {
+        let Nameserver { own, traffic, .. } = self.nameserver;
+        let for_own_pods = |pods, seat_port: Option<u16>| {
+            let dns = self.dns_ingress(traffic.ports.iter().copied().chain(seat_port));
+            let ingress = dns.into_iter().chain([http_ingress(&own.namespace, self.network)]);
+            rules::policy(pods, ingress.collect(), egress(traffic, self.host, self.network))
+        };
+        let policy = match seat {
+            None => for_own_pods(pod_template::selector(&own.name), None),
+            Some(seat) if self.nameserver.may_have_own_pods() => {
+                let both = Expression::In("app".into(), [own.name.clone(), seat.pool.to_string()].into());
+                for_own_pods(selector::to_api(both.into()), Some(seat.port))
+            }
+            Some(seat) => {
+                let pool = pod_template::selector(&seat.pool.to_string());
+                rules::policy(pool, Vec::from_iter(self.dns_ingress([seat.port])), to_stub_servers(traffic, self.host))
+            }
+        };
+        own.desired(&policy)
+    }
+
+    /// Whether the policy is as it should be. Without it, a port in a pool is closed.
+    pub(super) fn is_settled(&self, seat: Option<Seat>) -> bool {
+        let existing = self.nameserver.objects.get(Kind::NetworkPolicy);
+        existing.is_some_and(|existing| self.policy(seat).write(Some(&existing.live)).is_none())
+    }
+
+    fn dns_ingress(&self, ports: impl IntoIterator<Item = u16>) -> Option<Ingress> {
+        let ports = Some(rules::ports(DNS, BTreeSet::from_iter(ports)));
+        if self.is_open_to_anyone() {
+            return Some(Ingress { from: None, ports });
         }
-        Some(seat) => {
-            let pool = pod_template::selector(&seat.pool.to_string());
-            rules::policy(pool, Vec::from_iter(dns_ingress(snapshot, [seat.port])), to_stub_servers(traffic, host))
+        // With no members there is no name left to hide, and pods that stayed behind still need the internet's.
+        let former = || rules::namespaces(self.namespaces.former.iter().map(String::as_str));
+        let clients = rules::workspace(self.namespaces).or_else(former)?;
+        Some(Ingress { from: Some(vec![clients]), ports })
+    }
+
+    /// A policy that is closed stays so while a pod may still serve a stub zone that the settings have dropped.
+    fn is_open_to_anyone(&self) -> bool {
+        if self.settings.clients != Clients::Anyone {
+            return false;
         }
-    };
-    own.desired(&policy)
+        let wanted = Vec::from_iter(self.settings.server.stub_servers());
+        let present = self.nameserver.present_settings();
+        let mut served = present.iter().flat_map(|settings| settings.stub_servers());
+        let serves_only_wanted = served.all(|stub| wanted.contains(&stub));
+        match self.nameserver.objects.live(Kind::NetworkPolicy) {
+            None => serves_only_wanted,
+            Some(policy) => {
+                (serves_only_wanted && freshness::knows_all_settings(self.nameserver)) || policy.admits_anyone()
+            }
+        }
+    }
 }
 
 /// A pool's own policy opens no workspace's port, so a port is closed until that workspace's policy says to whom.
@@ -54,33 +100,11 @@ pub(super) fn of_pool(pool: &PoolSnapshot) -> Desired {
     ))
 }
 
-fn dns_ingress(snapshot: &Snapshot, ports: impl IntoIterator<Item = u16>) -> Option<Ingress> {
-    let ports = Some(rules::ports(DNS, BTreeSet::from_iter(ports)));
-    if is_open_to_anyone(snapshot) {
-        Some(Ingress { from: None, ports })
-    } else {
-        // With no members there is no name left to hide, and pods that stayed behind still need the internet's.
-        let former = || rules::namespaces(snapshot.former.iter().map(String::as_str));
-        rules::workspace(snapshot).or_else(former).map(|clients| Ingress { from: Some(vec![clients]), ports })
-    }
-}
-
 fn http_ingress(sync_target: &str, network: &Network) -> Ingress {
     // The manager asks each pod which mapping it holds.
     let manager = rules::pods(sync_target, selector::matching("app.kubernetes.io/name", names::MANAGER));
     let readers = network.metrics_peers.iter().cloned().chain([manager]);
     Ingress { from: Some(readers.collect()), ports: Some(rules::ports(&["TCP"], [HTTP_PORT])) }
-}
-
-/// A policy that is closed stays so while a pod may still serve a stub zone that the settings have dropped.
-fn is_open_to_anyone(snapshot: &Snapshot) -> bool {
-    let wanted = Vec::from_iter(snapshot.settings.server.stub_servers());
-    let present = snapshot.present_settings();
-    let mut served = present.iter().flat_map(|settings| settings.stub_servers());
-    let is_open = || snapshot.objects.live(Kind::NetworkPolicy).is_some_and(|policy| policy.admits_anyone());
-    let is_new = snapshot.objects.live(Kind::NetworkPolicy).is_none();
-    let may_open = served.all(|stub| wanted.contains(&stub)) && (is_new || freshness::knows_all_settings(snapshot));
-    snapshot.settings.clients == Clients::Anyone && (may_open || is_open())
 }
 
 fn to_stub_servers(traffic: &Traffic, host: &HostNetwork) -> Vec<Egress> {
@@ -138,11 +162,13 @@ mod tests {
             pod::PodRow,
             report::{Report, Reports},
             server::parse_live,
+            snapshot::Snapshot,
         },
+        plan::inputs,
     };
 
     fn is_open(snapshot: &Snapshot) -> bool {
-        policy(snapshot, None).body["spec"]["ingress"][0]["from"].is_null()
+        inputs::nameserver_policy(snapshot).policy(None).body["spec"]["ingress"][0]["from"].is_null()
     }
 
     #[test]
@@ -172,9 +198,10 @@ mod tests {
             cluster.object(Kind::NetworkPolicy, "a", json!({"spec": {"ingress": [rule]}}));
             let mut snapshot = cluster.snapshot("a");
             assert!(is_open(&snapshot));
-            snapshot.own.pods = vec![PodRow { name: "p".into(), ..PodRow::default() }];
+            snapshot.nameserver.own.pods = vec![PodRow { name: "p".into(), ..PodRow::default() }];
             let settings = parse_live(Some(r#"{"stubZones": {"corp": ["::1"]}}"#));
-            snapshot.memory.reports = Reports::from([("p".into(), Report { settings, ..Report::default() })]).into();
+            snapshot.nameserver.reports =
+                Reports::from([("p".into(), Report { settings, ..Report::default() })]).into();
             assert_eq!(is_open(&snapshot), open, "{rule}");
         }
     }
@@ -201,8 +228,10 @@ mod tests {
             if let Some(daemon_set) = daemon_set {
                 cluster.0.apply(Event::NodeAgent(Change::Put(serde_json::from_value(daemon_set).unwrap())));
             }
-            let Snapshot { traffic, host, flags, .. } = cluster.snapshot("a");
-            let rules = egress(&traffic, &host, &flags.network).into_iter().filter(|rule| rule.to.is_none());
+            let Snapshot { nameserver, installation, .. } = cluster.snapshot("a");
+            let rules = egress(&nameserver.traffic, &installation.host, &installation.flags.network)
+                .into_iter()
+                .filter(|rule| rule.to.is_none());
             let ports = rules.flat_map(|rule| rule.ports.unwrap()).map(|port| json!(port.port).to_string());
             assert_eq!(Vec::from_iter(ports).join(" "), by_port, "{case}");
         }

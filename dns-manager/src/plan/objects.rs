@@ -11,25 +11,22 @@ use dns_record::Record;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    address,
     change::{self, Change, Changes, WorkspacePods},
-    cleanup, configmap, declaration, isolation, live_settings,
+    configmap, declaration, inputs, live_settings,
     moving::{OwnPods, Phase, Placement},
-    nameserver_policy,
     preview::{self, Names},
     rollout::{self, Version},
-    service::{self, service},
     workload,
     zone::{self, FormerZones},
 };
 use crate::model::{
     labels,
     names::ISOLATION_POLICY,
-    object::Kind,
+    object::{Desired, Kind},
     pool::Seat,
     problem::{Problem, Reason, Remedy},
     rollout::Place,
-    snapshot::{Member, Snapshot},
+    snapshot::{Member, Nameserver, Snapshot},
 };
 
 #[derive(Default)]
@@ -61,12 +58,13 @@ impl ObjectsPlan {
 }
 
 pub(super) fn plan(snapshot: &Snapshot, now: Timestamp) -> ObjectsPlan {
-    let attempts = &snapshot.memory.attempts;
-    let plan = ObjectsPlan { refusals: change::refusals(&snapshot.objects, attempts), ..ObjectsPlan::default() };
-    let mut planner = Planner { snapshot, now, changes: Changes::new(&snapshot.objects, attempts), plan };
-    if snapshot.unreadable.is_some() {
+    let Snapshot { declared, namespaces, nameserver, memory, .. } = snapshot;
+    let changes = Changes::new(&nameserver.objects, &memory.attempts);
+    let refusals = change::refusals(&nameserver.objects, &memory.attempts);
+    let mut planner = Planner { snapshot, now, changes, plan: ObjectsPlan { refusals, ..ObjectsPlan::default() } };
+    if declared.unreadable.is_some() {
         planner.keep_as_published();
-    } else if snapshot.resource.is_none() && !snapshot.members.is_empty() {
+    } else if declared.resource.is_none() && !namespaces.members.is_empty() {
         planner.declare();
     } else {
         planner.follow_settings();
@@ -87,42 +85,44 @@ struct Planner<'a> {
 impl Planner<'_> {
     /// While the WorkspaceDNS cannot be read, the address is still kept, and what has left the workspace still goes.
     fn keep_as_published(&mut self) {
-        let snapshot = self.snapshot;
+        let Snapshot { namespaces, nameserver, .. } = self.snapshot;
         if self.has_nameserver() {
             if self.keep_address().is_err() {
                 return;
             }
-            if snapshot.objects.get(Kind::ConfigMap).is_some() {
-                let record = configmap::with_bookkeeping(preview::as_published(snapshot), snapshot, self.now);
-                self.changes.keep(&configmap::holding(record, &snapshot.own).claim(snapshot.seat()));
+            if nameserver.objects.get(Kind::ConfigMap).is_some() {
+                let configmap = self.configmap(preview::as_published(nameserver.record(), namespaces));
+                self.changes.keep(&configmap.claim(nameserver.seat()));
             }
         }
-        self.keep_isolation(snapshot.held_seat());
+        inputs::isolation(self.snapshot).delete_outside_members(&mut self.changes);
     }
 
     /// If this write fails, as it does without the CRD, the workspace's objects keep the settings that they have.
     fn declare(&mut self) {
-        let since = self.snapshot.memory.undeclared_since.unwrap_or(self.now);
+        let Snapshot { installation, workspace, namespaces, nameserver, memory, .. } = self.snapshot;
+        let release = declaration::helm_release(&namespaces.members);
+        let since = memory.undeclared_since.unwrap_or(self.now);
         self.plan.undeclared_since = Some(since);
-        self.plan.declaration_wait = declaration::wait(self.snapshot, since, self.now);
+        self.plan.declaration_wait = declaration::wait(&nameserver.objects, release, since, self.now);
         if self.plan.declaration_wait.is_none() {
-            self.changes.write(&declaration::resource(self.snapshot), None);
-        } else if declaration::helm_release(self.snapshot).is_some() {
+            self.changes.write(&declaration::resource(workspace, &installation.sync_target.namespace, release), None);
+        } else if release.is_some() {
             // Helm creates a chart's bare Pods before its WorkspaceDNS, and their admission needs an address.
-            self.changes.keep(&service::address_only(self.snapshot));
+            self.changes.keep(&inputs::service(self.snapshot).address_only());
         }
     }
 
     fn follow_settings(&mut self) {
-        let snapshot = self.snapshot;
-        let phase = Phase::observe(snapshot, self.now);
-        let placement = phase.placement(snapshot);
+        let moving = inputs::moving(self.snapshot);
+        let phase = moving.observe(self.now);
+        let placement = moving.placement(phase);
         // No policy opens a port that is only claimed.
-        let held_seat = placement.seat.and(snapshot.held_seat());
+        let held_seat = placement.seat.and(self.snapshot.nameserver.held_seat());
         if !self.has_nameserver() {
             return self.keep_isolation(held_seat);
         }
-        if self.keep_address().and_then(|()| self.work_out_names()).is_err() {
+        if self.keep_address().is_err() || self.work_out_names().is_err() {
             return;
         }
         self.plan.phase = Some(phase);
@@ -130,26 +130,25 @@ impl Planner<'_> {
         self.keep_pods(&placement);
         self.keep_isolation(held_seat);
         if phase.may_switch() && self.changes.list.is_empty() {
-            let seat = if snapshot.settings.mode == Mode::Pooled { placement.seat } else { None };
-            self.changes.keep(&service(snapshot, seat));
+            self.switch_service(&placement);
         }
     }
 
     /// Plans the clean-up of a workspace without namespaces, and says whether there is to be a nameserver.
     fn has_nameserver(&mut self) -> bool {
-        let objects = &self.snapshot.objects;
-        if let Some(since) = configmap::empty_since(self.snapshot, self.now) {
-            self.plan.recheck = cleanup::plan(self.snapshot, since, self.now, &mut self.changes);
+        let Snapshot { namespaces, nameserver, .. } = self.snapshot;
+        if let Some(since) = configmap::empty_since(namespaces, nameserver.record(), self.now) {
+            self.plan.recheck = inputs::cleanup(self.snapshot).plan(since, self.now, &mut self.changes);
             if self.plan.recheck.is_none() {
                 return false;
             }
         }
         // A nameserver that exists is kept up around a stranger's object. A new one is not started beside it.
-        objects.strangers().next().is_none() || objects.get(Kind::ConfigMap).is_some()
+        nameserver.objects.strangers().next().is_none() || nameserver.objects.get(Kind::ConfigMap).is_some()
     }
 
     fn keep_address(&mut self) -> Result<(), PlanAgain> {
-        self.changes.keep(&service(self.snapshot, self.snapshot.seat_in_use()));
+        self.changes.keep(&inputs::service(self.snapshot).leading_to(self.snapshot.nameserver.seat_in_use()));
         if self.changes.list.is_empty() { Ok(()) } else { Err(self.plan_again()) }
     }
 
@@ -160,48 +159,57 @@ impl Planner<'_> {
     }
 
     fn work_out_names(&mut self) -> Result<(), PlanAgain> {
-        let snapshot = self.snapshot;
-        self.plan.names = preview::names(snapshot, self.now);
-        let zone = &snapshot.settings.server.zone;
-        let is_given = snapshot.status.zone == zone.to_string();
-        let census = snapshot.memory.attempts.census.as_ref();
-        self.plan.former_zones = zone::former_zones(zone, snapshot.record(), is_given, census, self.now);
+        let Snapshot { declared, settings, namespaces, nameserver, memory, .. } = self.snapshot;
+        self.plan.names = inputs::names(self.snapshot).names(self.now);
+        let zone = &settings.server.zone;
+        let is_given = declared.status.zone == zone.to_string();
+        let census = memory.attempts.census.as_ref();
+        self.plan.former_zones = zone::former_zones(zone, nameserver.record(), is_given, census, self.now);
         if !self.plan.names.needs_census && !self.plan.former_zones.needs_census {
             return Ok(());
         }
         self.changes.list.push(Change::CountPods(WorkspacePods {
-            members: snapshot.members.iter().map(Member::host).map(str::to_owned).collect(),
-            former: snapshot.former.iter().cloned().collect(),
-            addresses: address::pinned(snapshot).iter().map(ToString::to_string).collect(),
+            members: namespaces.members.iter().map(Member::host).map(str::to_owned).collect(),
+            former: namespaces.former.iter().cloned().collect(),
+            addresses: nameserver.addresses.pinned_as_text(),
         }));
         Err(self.plan_again())
     }
 
-    /// The ConfigMap, and the policy that must allow for what it says.
+    /// Keeps the ConfigMap, and the policy that must allow for what the ConfigMap says.
     fn publish(&mut self, placement: &Placement, held_seat: Option<Seat>) {
-        let snapshot = self.snapshot;
-        let wanted = self.plan.served_settings(&snapshot.settings.server);
-        let publication = live_settings::publication(snapshot, wanted, self.now);
+        let Snapshot { settings, nameserver, .. } = self.snapshot;
+        let wanted = self.plan.served_settings(&settings.server);
+        let publication = live_settings::publication(nameserver, wanted, self.now);
         let (next_settings, wait) = publication.held_back.unzip();
         self.plan.settings_wait = wait;
 
-        let served = Record {
+        let configmap = self.configmap(Record {
             settings: Some(publication.settings.into()),
             zone_since: self.plan.former_zones.last_given,
             move_progress: placement.progress,
             ..self.plan.names.record.clone()
-        };
-        let record = configmap::with_bookkeeping(served, snapshot, self.now);
-        self.changes.keep(&placement.mark(configmap::holding(record, &snapshot.own)));
+        });
+        self.changes.keep(&placement.mark(configmap));
 
-        if held_seat.is_some() || snapshot.may_have_own_pods() || snapshot.objects.get(Kind::NetworkPolicy).is_some() {
-            let policy = nameserver_policy::policy(snapshot, held_seat);
+        let has_policy = nameserver.objects.get(Kind::NetworkPolicy).is_some();
+        if has_policy || held_seat.is_some() || nameserver.may_have_own_pods() {
+            let policy = inputs::nameserver_policy(self.snapshot).policy(held_seat);
             self.changes.keep(&policy.annotate_some(labels::NEXT_SETTINGS, next_settings));
         }
     }
 
+    /// The ConfigMap that holds what is to be served, and what the manager must remember.
+    fn configmap(&self, mut served: Record) -> Desired {
+        let Snapshot { installation, declared, namespaces, nameserver, .. } = self.snapshot;
+        served.accepted.clone_from(&declared.annotations.accepted);
+        let record = configmap::with_bookkeeping(served, nameserver, namespaces, &installation.flags, self.now);
+        configmap::holding(record, &nameserver.own)
+    }
+
     fn keep_pods(&mut self, placement: &Placement) {
-        let Snapshot { own, objects, settings, flags, memory, seating, .. } = self.snapshot;
+        let Snapshot { installation, settings, nameserver, memory, .. } = self.snapshot;
+        let Nameserver { own, objects, seating, .. } = nameserver;
         let (version, place) = match &placement.place {
             Some(place) if placement.own_pods == OwnPods::Freeze => (Version::Frozen, place.clone()),
             Some(place) => (Version::Current, place.clone()),
@@ -209,23 +217,25 @@ impl Planner<'_> {
         };
         self.plan.place = place;
         if settings.mode == Mode::Pooled && seating.is_none() {
-            self.plan.refusals.push(Problem::new(
-                Reason::NoFreePort,
-                "every port for pools is taken",
-                Remedy::FreePorts,
-            ));
+            let fault = "every port for pools is taken";
+            self.plan.refusals.push(Problem::new(Reason::NoFreePort, fault, Remedy::FreePorts));
         }
         match placement.own_pods {
             OwnPods::Run | OwnPods::Freeze => {
-                workload::keep(own, &version, settings.replicas, flags, &mut self.changes)
+                workload::keep(own, &version, settings.replicas, &installation.flags, &mut self.changes);
             }
             OwnPods::Remove => workload::remove(own, &mut self.changes),
         }
     }
 
     fn keep_isolation(&mut self, held_seat: Option<Seat>) {
-        for namespace in isolation::plan(self.snapshot, held_seat, &mut self.changes) {
+        for namespace in inputs::isolation(self.snapshot).plan(held_seat, &mut self.changes) {
             self.plan.refusals.push(change::name_taken(Kind::NetworkPolicy, namespace, ISOLATION_POLICY));
         }
+    }
+
+    fn switch_service(&mut self, placement: &Placement) {
+        let seat = if self.snapshot.settings.mode == Mode::Pooled { placement.seat } else { None };
+        self.changes.keep(&inputs::service(self.snapshot).leading_to(seat));
     }
 }

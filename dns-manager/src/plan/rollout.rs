@@ -180,10 +180,10 @@ mod tests {
         }
 
         fn version(&mut self, id: &str) -> String {
-            let snapshot = self.cluster.snapshot(id);
-            let state = self.rollout.state(&snapshot.own.owner, &self.crashing);
-            let (version, place) = decide(&snapshot.own, has_turn(&snapshot.objects), &state, &Attempts::default());
-            self.rollout.set_place(&snapshot.own.owner, place);
+            let nameserver = self.cluster.snapshot(id).nameserver;
+            let state = self.rollout.state(&nameserver.own.owner, &self.crashing);
+            let (version, place) = decide(&nameserver.own, has_turn(&nameserver.objects), &state, &Attempts::default());
+            self.rollout.set_place(&nameserver.own.owner, place);
             match version {
                 Version::Previous(fleet) => fleet.image,
                 version => format!("{version:?}"),

@@ -15,7 +15,7 @@ use k8s_openapi::{
 };
 use kube::core::{Expression, Selector};
 
-use crate::model::{host::ServicePods, labels, selector, snapshot::Snapshot};
+use crate::model::{host::ServicePods, labels, selector, snapshot::Namespaces};
 
 pub(super) const DNS: &[&str] = &["UDP", "TCP"];
 
@@ -59,11 +59,11 @@ pub(super) fn namespaces<'a>(names: impl IntoIterator<Item = &'a str>) -> Option
 }
 
 /// The workspace's namespaces: by their labels where those suffice, so that a new one needs no write.
-pub(super) fn workspace(snapshot: &Snapshot) -> Option<Peer> {
-    let members = &snapshot.members;
+pub(super) fn workspace(of_workspace: &Namespaces) -> Option<Peer> {
+    let members = &of_workspace.members;
     let labels_suffice = !members.is_empty() && members.iter().all(|member| member.broken.is_none());
-    match snapshot.flags.rules.members_of(&snapshot.workspace.name, &snapshot.sync_target.namespace) {
-        Some(selector) if labels_suffice => Some(selected_namespaces(selector)),
+    match &of_workspace.selector {
+        Some(selector) if labels_suffice => Some(selected_namespaces(selector.clone())),
         _ => namespaces(members.iter().map(|member| member.host())),
     }
 }

@@ -26,7 +26,7 @@ impl Trial {
             ..Default::default()
         };
         let report = Report::default().next(Some(&status), &[Published::of(&configmap)], self.now);
-        self.memory.reports = Reports::from([("p".into(), report)]).into();
+        self.reports = Reports::from([("p".into(), report)]).into();
         self.reconcile();
     }
 
@@ -103,7 +103,7 @@ fn a_closed_policy_stays_so_while_a_new_leader_has_not_heard_which_stub_zones_a_
     let is_open = |trial: &Trial| trial.object(Kind::NetworkPolicy)["spec"]["ingress"][0]["from"].is_null();
     trial.set(json!({"stubZones": {"corp": ["192.0.2.1"]}}));
     trial.wait(2).reconcile();
-    trial.memory.reports = Default::default();
+    trial.reports = Default::default();
     trial.set(json!({"stubZones": null}));
     assert!(!is_open(&trial));
     trial.confirm();

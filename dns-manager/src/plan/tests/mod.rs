@@ -27,6 +27,7 @@ use crate::{
 struct Trial {
     cluster: Cluster,
     memory: Memory,
+    reports: std::sync::Arc<crate::model::report::Reports>,
     now: Timestamp,
     /// The kind whose writes the API server refuses.
     refused: Option<Kind>,
@@ -41,12 +42,14 @@ impl Trial {
         let mut cluster = Cluster::new(flags);
         cluster.namespace("h1", "a", "shop", json!({}));
         let mut memory = Memory::default();
-        let revision = rollout::revision(&cluster.snapshot("a").flags.nameserver);
-        memory.rollout = Rollout::new(revision, 1, [].into()).state(&cluster.snapshot("a").own.owner, &[].into());
+        let revision = rollout::revision(&cluster.snapshot("a").installation.flags.nameserver);
+        memory.rollout =
+            Rollout::new(revision, 1, [].into()).state(&cluster.snapshot("a").nameserver.own.owner, &[].into());
         memory.undeclared_since = Some(Timestamp::UNIX_EPOCH);
         Self {
             cluster,
             memory,
+            reports: Default::default(),
             now: Timestamp::UNIX_EPOCH + Duration::from_secs(1),
             refused: None,
             in_use: false,
@@ -68,7 +71,7 @@ impl Trial {
     fn reconcile(&mut self) -> Plan {
         (self.memory.attempts, self.changes) = (Attempts::default(), String::new());
         loop {
-            let snapshot = self.cluster.0.snapshot(&WorkspaceId::of("a"), self.memory.clone());
+            let snapshot = self.cluster.0.snapshot(&WorkspaceId::of("a"), self.memory.clone(), self.reports.clone());
             self.cluster.0.note_dependencies(&snapshot);
             let plan = plan(&snapshot, self.now);
             (self.memory.rollout.place, self.memory.serving_since) = (plan.place.clone(), plan.serving_since);

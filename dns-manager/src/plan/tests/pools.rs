@@ -75,7 +75,7 @@ impl Trial {
     }
 
     fn report(&mut self, pod: &str, report: Report) {
-        std::sync::Arc::make_mut(&mut self.memory.reports).insert(pod.into(), report);
+        std::sync::Arc::make_mut(&mut self.reports).insert(pod.into(), report);
         self.reconcile();
     }
 
@@ -89,7 +89,7 @@ impl Trial {
     }
 
     fn port(&mut self) -> Option<u16> {
-        self.cluster.snapshot("a").seat().map(|seat| seat.port)
+        self.cluster.snapshot("a").nameserver.seat().map(|seat| seat.port)
     }
 
     fn set_mode(&mut self, mode: &str) -> Plan {
@@ -102,17 +102,17 @@ impl Trial {
     }
 
     fn has_turn(&mut self) -> bool {
-        rollout::has_turn(&self.cluster.snapshot("a").objects)
+        rollout::has_turn(&self.cluster.snapshot("a").nameserver.objects)
     }
 
     /// A new leader knows only what the cluster's objects say, and what it then hears from the pods.
     fn change_leader(&mut self) -> &mut Self {
         self.memory.rollout.place = Place::None;
-        let reports = std::mem::take(&mut self.memory.reports);
+        let reports = std::mem::take(&mut self.reports);
         let before = self.leads_to();
         self.reconcile();
         assert_eq!(self.leads_to(), before);
-        self.memory.reports = reports;
+        self.reports = reports;
         self
     }
 

@@ -38,7 +38,7 @@ impl Trial {
 
     fn hosts(&mut self) -> String {
         self.reconcile();
-        let hosts = self.cluster.snapshot("a").record().parsed_settings().unwrap().hosts.clone();
+        let hosts = self.cluster.snapshot("a").nameserver.record().parsed_settings().unwrap().hosts.clone();
         Vec::from_iter(hosts.iter().map(|(name, target)| format!("{name}={}", target.items().join(",")))).join(" ")
     }
 
@@ -55,8 +55,9 @@ impl Trial {
     /// Why any pod, and why a hook, could not start now.
     fn obstacles(&mut self) -> [Option<Reason>; 2] {
         let snapshot = self.cluster.snapshot("a");
-        let names = preview::names(&snapshot, self.now);
-        [names.obstacle(&snapshot), names.hook_obstacle(&snapshot)].map(|problem| Some(problem?.reason))
+        let names = crate::plan::names(&snapshot, self.now);
+        [names.obstacle(snapshot.nameserver.record()), names.hook_obstacle(snapshot.base.as_ref(), &snapshot.settings)]
+            .map(|problem| Some(problem?.reason))
     }
 
     fn set_base_of(&mut self, id: &str, base: &str) {
@@ -414,7 +415,7 @@ fn a_new_preview_with_a_typo_in_own_waits() {
 #[test]
 fn a_bases_new_hosts_hold_its_previews_pods_until_they_are_published() {
     let mut trial = Trial::ready("");
-    let waits = |trial: &mut Trial| preview::unpublished_hosts(&trial.cluster.snapshot("a"), trial.now).is_some();
+    let waits = |trial: &mut Trial| unpublished_hosts(&trial.cluster.snapshot("a"), trial.now).is_some();
     trial.edit(Kind::WorkspaceDNS, json!({"spec": {"hosts": {"pay": "mock.shop"}}}));
     assert!(waits(&mut trial));
     trial.reconcile();

@@ -28,7 +28,7 @@ fn load(lines: &str) -> Trial {
 /// What the workspace's ConfigMap holds before this release's first plan, and after it.
 fn upgrade(trial: &mut Trial, id: &str) -> [Record; 2] {
     let snapshot = trial.cluster.snapshot(id);
-    assert_eq!(snapshot.unreadable, None);
+    assert_eq!(snapshot.declared.unreadable, None);
     let plan = plan(&snapshot, Timestamp::now());
     for change in &plan.changes {
         let Change::Write(kind, write) = change else { panic!("{id}: {change:?}") };
@@ -36,8 +36,11 @@ fn upgrade(trial: &mut Trial, id: &str) -> [Record; 2] {
         assert!(![Kind::Service, Kind::WorkspaceDNS].contains(kind), "{id}: {kind:?} changes");
         trial.make(change);
     }
-    assert_eq!(plan.status.unwrap_or(snapshot.status.clone()).nameservers, snapshot.status.nameservers);
-    [snapshot.record().clone(), trial.cluster.snapshot(id).record().clone()]
+    assert_eq!(
+        plan.status.unwrap_or(snapshot.declared.status.clone()).nameservers,
+        snapshot.declared.status.nameservers
+    );
+    [snapshot.nameserver.record().clone(), trial.cluster.snapshot(id).nameserver.record().clone()]
 }
 
 #[test]
@@ -55,16 +58,19 @@ fn addresses_mappings_and_settings_of_every_format_are_kept() {
             assert!(before.entries.contains_key(entry) && before.entries == after.entries, "{after:?}");
         }
         let expected = json!({"zone": "own.example", "unmapped": "Forward", "stubZones": {"corp": ["192.0.2.1:53"]}});
-        assert_eq!(trial.cluster.snapshot("custom").record().settings.as_ref().unwrap().json, expected.to_string());
+        assert_eq!(
+            trial.cluster.snapshot("custom").nameserver.record().settings.as_ref().unwrap().json,
+            expected.to_string()
+        );
     }
 }
 
 #[test]
 fn a_pooled_preview_of_format_2_keeps_its_base_its_hosts_and_its_seat() {
     let mut trial = load(include_str!("stored/format-2.jsonl"));
-    let seat = trial.cluster.snapshot("preview").held_seat();
+    let seat = trial.cluster.snapshot("preview").nameserver.held_seat();
     let [before, after] = upgrade(&mut trial, "preview");
-    assert!(seat.is_some() && trial.cluster.snapshot("preview").held_seat() == seat);
+    assert!(seat.is_some() && trial.cluster.snapshot("preview").nameserver.held_seat() == seat);
     assert_eq!(before.base, Some(WorkspaceId::of("plain")));
     assert_eq!(before.parsed_settings().unwrap().hosts.len(), 1);
     assert_eq!(before.accepted.as_ref().unwrap().settings, after.accepted.as_ref().unwrap().settings);
