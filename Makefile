@@ -4,7 +4,7 @@ CLUSTER := tests/cluster/cluster
 # Tests and benchmarks get a cluster of their own, and leave a demo's alone.
 SCRATCH_CLUSTER := WORKSPACE_DNS_CLUSTER=$${TMPDIR:-/tmp}/workspace-dns-scratch-$$$$ $(CLUSTER)
 
-.PHONY: help demo demo-down test tools lint unit e2e e2e-long bench fuzz audit image chart manifests
+.PHONY: help demo demo-down test tools lint unit api e2e e2e-long bench fuzz audit image chart manifests
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -16,7 +16,7 @@ demo: ## Start a local cluster and show two workspaces and a preview on it (need
 demo-down: ## Remove the demo's cluster
 	$(CLUSTER) down
 
-test: tools lint unit e2e ## Run the lints, the unit tests and the end-to-end tests (needs root)
+test: tools lint unit api e2e ## Run the lints and the three tiers of tests below (needs root)
 
 tools: ## Fetch the programs that the tests need
 	@scripts/tools lint cluster test >/dev/null
@@ -28,18 +28,22 @@ lint: ## Run rustfmt, clippy, shellcheck and helm lint, and check the generated 
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	PATH="$$(scripts/tools lint):$$PATH" && \
-		shellcheck -x .ci/run scripts/* tests/run tests/cluster/cluster tests/cluster/*.sh
+		shellcheck -x .ci/run scripts/* tests/run tests/run-api tests/cluster/api-servers tests/cluster/cluster tests/cluster/*.sh
 	for helm in helm helm3/helm; do "$$(scripts/tools lint)/$$helm" lint --strict --quiet manifests/chart || exit; done
 	scripts/manifests --check
 
 unit: ## Run the tests that need neither root nor a cluster
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-6} cargo test --locked --workspace
 
+api: ## Run the tests that need an API server and no pod (needs no root)
+	tests/run-api
+
 e2e: ## Run the end-to-end tests on a new cluster (needs root)
 	$(SCRATCH_CLUSTER) with tests/run
 
 e2e-long: ## Run the long end-to-end tests on a new cluster (needs root)
 	$(SCRATCH_CLUSTER) with tests/run --long
+	tests/run-api --long
 
 bench: $(if $(PARTS),,e2e-long) ## Run those and measure, or measure only PARTS from docs/performance.md (needs root)
 	$(SCRATCH_CLUSTER) with tests/run --bench $(PARTS)

@@ -34,7 +34,7 @@ impl Bench {
         let namespace = unique("bench");
         host().ok(&format!("label namespace {host_namespace} pod-security.kubernetes.io/enforce=baseline"));
         release.await_gate("a", &host_namespace);
-        let workspace = host().with(&format!("--kubeconfig={kubeconfig}")).within(&namespace);
+        let workspace = through(&kubeconfig).within(&namespace);
         workspace.apply(json!([
             object("Namespace", "", &namespace, json!({})),
             object("ServiceAccount", &namespace, "default", json!({}))
@@ -199,7 +199,7 @@ pub(crate) fn away() {
     while start.elapsed() < Duration::from_mins(10) {
         let ready =
             json!({"type": "Ready", "status": "True", "lastHeartbeatTime": k8s_openapi::jiff::Timestamp::now()});
-        bench.workspace.patch("node other --subresource=status", json!({"status": {"conditions": [ready]}}));
+        bench.workspace.patch("node other/status", json!({"status": {"conditions": [ready]}}));
         sleep(Duration::from_secs(10));
     }
     let taints = bench.workspace.ok("get node spec-syncer -o jsonpath={.spec.taints[*].effect}");

@@ -1,8 +1,8 @@
-//! The end of a workspace, and of the manager.
+//! The end of a workspace.
 
 use workspace_dns_tests::*;
 
-fn object_count(release: &Release, id: &str) -> usize {
+pub(crate) fn object_count(release: &Release, id: &str) -> usize {
     release
         .kubectl()
         .items(&format!("sa,role,rolebinding,configmap,netpol,deployment,service -l workspacedns.dev/workspace={id}"))
@@ -37,46 +37,4 @@ fn objects_go_after_the_grace_period_unless_a_pod_still_uses_the_address() {
     within(&used).ok("delete pod client");
     becomes(0, || object_count(&release, "used"));
     becomes(0, || release.pods_of("dns-server").len());
-}
-
-#[test]
-fn deleting_the_sync_target_namespace_removes_everything_without_the_manager() {
-    let release = Release::install(
-        "remove",
-        json!({
-            "deletionGrace": "0s",
-            "isolation": {"mode": "opt-out"},
-            "manager": {"replicas": 1},
-            "nameserver": {"lameDuckSeconds": 0, "handoverSeconds": 0},
-        }),
-    );
-    let shop = release.join("a", "shop");
-    release.await_gate("a", &shop);
-    let outside = || {
-        host()
-            .items(&format!(
-                "mutatingwebhookconfigurations,networkpolicies -A -l workspacedns.dev/manager={}",
-                release.home
-            ))
-            .len()
-    };
-    assert_eq!(outside(), 2);
-
-    // A manager that cannot list namespaces does not conclude that there are none.
-    host()
-        .feed(
-            &format!("patch clusterrole workspace-dns-{} --type=json --patch-file=/dev/stdin", release.home),
-            r#"[{"op": "replace", "path": "/rules/0/verbs", "value": ["get"]}]"#,
-        )
-        .ok();
-    release.kubectl().ok("delete pods -l app.kubernetes.io/name=dns-manager");
-    until(
-        || release.kubectl().run("logs deployment/dns-manager").out,
-        |log| log.contains("cannot list resource \\\"namespaces") && log.contains("leads=true"),
-    );
-    assert_eq!((object_count(&release, "a"), text(&release.mapping("a")["shop"]), outside()), (7, shop, 2));
-
-    release.kubectl().ok("delete deployment dns-manager --cascade=foreground");
-    host().ok(&format!("delete namespace {} --timeout=150s", release.home));
-    becomes(0, outside);
 }

@@ -9,21 +9,8 @@ fn install() -> Release {
     Release::install("declare", json!({"manager": {"replicas": 1}, "nameserver": {"nodeSelector": {"no": "node"}}}))
 }
 
-fn declared(release: &Release, workspace: &str) -> Value {
+pub(crate) fn declared(release: &Release, workspace: &str) -> Value {
     object("WorkspaceDNS", &release.home, workspace, json!({"spec": {"zone": "declared.example"}}))
-}
-
-#[test]
-fn kubectl_applies_it_before_or_after_its_namespace() {
-    let release = install();
-    for n in 0..10 {
-        let workspace = format!("k{n}");
-        let [namespace, _] = release.member(&workspace, "shop");
-        let mut objects = [namespace, declared(&release, &workspace)];
-        objects.rotate_left(n % 2);
-        host().feed("apply --validate=false -f -", &String::from_iter(objects.iter().map(Value::to_string))).ok();
-        becomes("declared.example", || release.kubectl().get(&format!("wsdns {workspace}"))["status"]["zone"].take());
-    }
 }
 
 #[test]

@@ -3,9 +3,9 @@
 
 mod admission;
 mod alone;
+mod api;
 mod cleanup;
 mod clients;
-mod command_line;
 mod declaring;
 mod diagnosis;
 mod differential;
@@ -20,7 +20,6 @@ mod nameservers;
 mod platforms;
 mod pools;
 mod previews;
-mod repair;
 mod rollout;
 mod safe_defaults;
 mod safe_previews;

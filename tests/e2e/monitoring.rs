@@ -53,10 +53,11 @@ fn every_query_of_the_dashboard_has_results_in_a_prometheus_that_scrapes_both_mo
     let anywhere = json!([{"ipBlock": {"cidr": "0.0.0.0/0"}}]);
     let values = json!({"monitoring": {"peers": anywhere}, "manager": {"replicas": 1}, "pool": {"replicas": 1}});
     let release = Release::install("watched", values);
-    // Each has a fault to show: a stub zone that does not answer, and a base that is missing.
+    // Each has a fault to show: a stub zone that does not answer, and a share that loses to its own name.
     for (id, mode) in [("a", "Dedicated"), ("b", "Pooled")] {
         let stubs = json!({"corp": ["10.200.0.1:9"]});
-        release.configure(id, json!({"mode": mode, "base": "gone", "stubZones": stubs, "clients": "Anyone"}));
+        let shares = json!({"shop": "common"});
+        release.configure(id, json!({"mode": mode, "shares": shares, "stubZones": stubs, "clients": "Anyone"}));
         let lookups = pod(&release.join(id, "shop"), "client", "while sleep 1; do dig x.corp www.example.com; done");
         Client::create(lookups);
     }

@@ -65,18 +65,6 @@ fn both_addresses_of_a_dual_stack_nameserver_answer_and_kubectl_shows_the_first(
 }
 
 #[test]
-fn a_nameserver_may_read_its_own_configmap_and_no_other() {
-    let release = &two_workspaces().release;
-    let token = release.kubectl().ok("create token nameserver-a");
-    let nameserver = release.kubectl().with(&format!(
-        "--kubeconfig=/dev/null --server=https://10.200.0.1:6443 --insecure-skip-tls-verify --token={token}"
-    ));
-    nameserver.ok("get configmap nameserver-a");
-    nameserver.run("get configmap nameserver-b").refused("Forbidden");
-    nameserver.run("get configmaps").refused("Forbidden");
-}
-
-#[test]
 fn a_namespace_and_a_renamed_service_that_come_later_need_no_restart() {
     let TwoWorkspaces { release, theirs, .. } = &*two_workspaces();
     let client = Client::start(theirs, "later");
@@ -103,24 +91,6 @@ fn a_nameserver_runs_under_an_arbitrary_uid_as_on_openshift() {
     spec["securityContext"]["runAsUser"] = json!(1_000_650_000);
     host().apply(object("Pod", &release.home, "any-uid", json!({"spec": spec})));
     release.kubectl().ok("wait --for=condition=Ready pod/any-uid --timeout=150s");
-}
-
-#[test]
-fn bad_settings_are_refused_by_field() {
-    let release = Release::prepare("fields");
-    for (spec, field) in [
-        (json!({"replicas": 0}), "spec.replicas"),
-        (json!({"zone": "a..b"}), "spec.zone"),
-        (json!({"unmapped": "Show"}), "spec.unmapped"),
-        (json!({"shares": {"a_b": "c"}}), "spec.shares"),
-        (json!({"shares": {"a.b": "c"}}), "spec.shares"),
-        (json!({"shares": {"a": "b c"}}), "spec.shares.a"),
-        (json!({"stubZones": {"corp": ["dns.example"]}}), "spec.stubZones.corp[0]"),
-        (json!({"stubZones": {"corp": ["192.0.2.1:70000"]}}), "spec.stubZones.corp[0]"),
-        (json!({"stubZones": {"a b": ["192.0.2.1"]}}), "spec.stubZones"),
-    ] {
-        host().try_apply(object("WorkspaceDNS", &release.home, "bad", json!({"spec": spec}))).refused(field);
-    }
 }
 
 #[test]

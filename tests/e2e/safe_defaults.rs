@@ -101,15 +101,3 @@ fn a_pod_that_the_manager_may_not_change_starts_or_says_why_not() {
     remove();
     Client::running(&shop, "unmarked");
 }
-
-#[test]
-fn of_two_managers_with_one_name_only_one_leads() {
-    let release = Release::install("twins", json!({"manager": {"extraArgs": ["--pod-name=twin", "--image=unused"]}}));
-    let renewed = || text(&release.kubectl().get("lease dns-manager")["spec"]["renewTime"]);
-    for _ in 0..3 {
-        let before = renewed();
-        until(renewed, |now| *now != before);
-    }
-    let leads = |pod: &Value| metric(&metrics_of(pod), "workspacedns_manager_leader");
-    assert_eq!(release.pods_of("dns-manager").iter().map(leads).sum::<f64>(), 1.0);
-}

@@ -15,7 +15,7 @@ fn fixture() -> Share<Fixture> {
     static FIXTURE: Shared<Fixture> = Shared::new();
     FIXTURE.get(|| {
         let release = Release::install("software", json!({"nameserver": {"port": 53}, "manager": {"replicas": 1}}));
-        release.configure("b", json!({"clients": "Workspace", "shares": {"shop": "common"}}));
+        release.configure("b", json!({"clients": "Workspace"}));
         let [a, b] = ["a", "b"].map(|workspace| release.join(workspace, "shop"));
         host().apply(json!([service(&a, "web"), service(&b, "web")]));
         release.await_gate("a", &a);
@@ -127,10 +127,4 @@ fn a_host_network_pod_is_warned_only_where_its_nameserver_will_not_admit_it() {
         ran.err.contains("Warning: this pod has its node's address")
     };
     assert_eq!([a, b].map(is_warned), [false, true]);
-}
-
-#[test]
-fn a_share_that_loses_to_the_workspaces_own_name_is_named() {
-    let message = fixture().release.await_condition("b", "MappingComplete", "ShareShadowed");
-    assert!(message.contains("common") && message.contains("shop"), "{message}");
 }

@@ -2,19 +2,11 @@
 
 use serde_json::{Value, json};
 
+use crate::resources::Resource;
+
 /// An object of a well-known kind, with `fields` beside its metadata. An empty namespace is left out.
 pub fn object(kind: &str, namespace: &str, name: &str, mut fields: Value) -> Value {
-    fields["apiVersion"] = json!(match kind {
-        "Deployment" | "StatefulSet" | "DaemonSet" => "apps/v1",
-        "Job" => "batch/v1",
-        "EndpointSlice" => "discovery.k8s.io/v1",
-        "NetworkPolicy" => "networking.k8s.io/v1",
-        "Role" | "RoleBinding" => "rbac.authorization.k8s.io/v1",
-        "MutatingWebhookConfiguration" | "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding" =>
-            "admissionregistration.k8s.io/v1",
-        "WorkspaceDNS" => "workspacedns.dev/v1alpha1",
-        _ => "v1",
-    });
+    fields["apiVersion"] = json!(Resource::named(kind).api_version);
     (fields["kind"], fields["metadata"]["name"]) = (json!(kind), json!(name));
     if !namespace.is_empty() {
         fields["metadata"]["namespace"] = json!(namespace);

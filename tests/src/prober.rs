@@ -107,8 +107,7 @@ impl Prober {
     /// Each pod's log, once it has this many more reports, which come once a second.
     #[track_caller]
     fn await_reports(&self, more: usize) -> Vec<String> {
-        let logs =
-            || Vec::from_iter(self.0.iter().map(|pod| within(&pod.namespace).run(&format!("logs {}", pod.name)).out));
+        let logs = || Vec::from_iter(self.0.iter().map(|pod| within(&pod.namespace).log(&pod.name)));
         let reports = |logs: &[String]| Vec::from_iter(logs.iter().map(|log| log.matches("answered").count()));
         let before = reports(&logs());
         until(|| reports(&logs()), |now| now.iter().zip(&before).all(|(now, before)| *now >= before + more));

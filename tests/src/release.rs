@@ -4,7 +4,9 @@ use std::cell::Cell;
 
 use serde_json::{Value, json};
 
-use crate::{Kubectl, Ran, becomes, condition, host, object, program_path, run, setting, text, until, within};
+use crate::{
+    Kubectl, Process, Ran, becomes, condition, file_with, host, object, program_path, run, setting, text, until, within,
+};
 
 /// The label that picks a release's namespaces.
 const SELECTOR: &str = "test";
@@ -64,9 +66,12 @@ pub fn await_managers(home: &str) {
     if kubectl.get("service dns-manager").is_null() {
         return;
     }
-    let replicas: usize = kubectl.ok("get deployment dns-manager -o jsonpath={.spec.replicas}").parse().unwrap();
-    let readiness = "get endpointslices -l kubernetes.io/service-name=dns-manager -o jsonpath={..conditions.ready}";
-    becomes(replicas, || kubectl.ok(readiness).matches("true").count());
+    let replicas = kubectl.get("deployment dns-manager")["spec"]["replicas"].take();
+    let is_ready = |endpoint: &&Value| endpoint["conditions"]["ready"] == true;
+    becomes(replicas, || {
+        let slices = kubectl.items("endpointslices -l kubernetes.io/service-name=dns-manager");
+        json!(slices.iter().filter_map(|slice| slice["endpoints"].as_array()).flatten().filter(is_ready).count())
+    });
 }
 
 impl Release {
@@ -90,7 +95,14 @@ impl Release {
 
     /// Installs or upgrades, over the earlier values, and waits until only new managers run.
     #[track_caller]
-    pub fn upgrade(&self, mut values: Value) {
+    pub fn upgrade(&self, values: Value) {
+        self.set_values(values);
+        self.await_managers();
+    }
+
+    /// Installs or upgrades, over the earlier values, and waits for nothing.
+    #[track_caller]
+    pub fn set_values(&self, mut values: Value) {
         if let Some(mode) = DEFAULT_MODE.get() {
             values["defaults"]["mode"] = json!(mode);
             values["pool"]["resources"]["requests"]["cpu"] = json!("5m");
@@ -107,7 +119,27 @@ impl Release {
             &values.to_string(),
         )
         .ok();
-        self.await_managers();
+    }
+
+    /// Runs the chart's manager as a process, with the chart's arguments and rights, and waits until it is ready.
+    #[track_caller]
+    pub fn start_manager(&self, pod_name: &str) -> Process {
+        let manager = self.spawn_manager(pod_name);
+        becomes(true, || manager.is_ready());
+        manager
+    }
+
+    /// The same without the wait.
+    #[track_caller]
+    pub fn spawn_manager(&self, pod_name: &str) -> Process {
+        let container =
+            self.kubectl().get("deployment dns-manager")["spec"]["template"]["spec"]["containers"][0].take();
+        let mut args: Vec<String> = serde_json::from_value(container["args"].clone()).unwrap();
+        args.retain(|arg| !arg.starts_with("--webhook-listen"));
+        args.push(format!("--namespace={}", self.home));
+        args.push(format!("--pod-name={pod_name}"));
+        args.push(format!("--image={}", text(&container["image"])));
+        Process::manager(&args, file_with(&self.kubectl().kubeconfig_of("dns-manager")))
     }
 
     /// See [`await_managers`].

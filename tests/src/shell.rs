@@ -7,6 +7,11 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
+use serde_json::Value;
+
+/// kubectl and helm end too soon to gain by more threads or by collecting garbage, and start faster without.
+const QUICK_START: [(&str, &str); 2] = [("GOMAXPROCS", "1"), ("GOGC", "1000")];
+
 /// What a program did.
 #[derive(Debug)]
 pub struct Ran {
@@ -83,6 +88,7 @@ pub fn run<'a>(words: impl IntoIterator<Item = &'a str>, input: &str) -> Ran {
     let child = Command::new(program)
         .args(words)
         .env("PATH", search_path())
+        .envs(if matches!(program, "kubectl" | "helm") { QUICK_START.to_vec() } else { Vec::new() })
         .current_dir(repository())
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -101,6 +107,13 @@ pub fn run<'a>(words: impl IntoIterator<Item = &'a str>, input: &str) -> Ran {
 /// Runs a command line that is split at spaces, with no shell.
 pub fn sh(line: &str) -> Ran {
     run(line.split_whitespace(), "")
+}
+
+/// A file with this content, which is deleted when it is dropped.
+pub fn file_with(content: &Value) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, content.to_string()).unwrap();
+    file
 }
 
 /// The checkout's root, which is also where programs run.

@@ -19,7 +19,7 @@ pub fn until<T: Debug>(mut observe: impl FnMut() -> T, good: impl Fn(&T) -> bool
         }
         assert!(start.elapsed() < PATIENCE, "gave up waiting; last saw {seen:?}");
         // Each look may start a process, so look less often as the wait goes on.
-        std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(100), Duration::from_secs(1)));
+        std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(100), Duration::from_secs(1)));
     }
 }
 

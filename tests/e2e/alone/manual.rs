@@ -5,8 +5,6 @@ use std::{collections::BTreeSet, fs::read_to_string};
 use workspace_dns_tests::*;
 
 also_with_helm_3!(
-    a_bad_chart_value_gets_a_sentence,
-    every_example_of_values_renders_to_flags_that_the_manager_accepts,
     #[ignore = "long: `make e2e-long` runs it"]
     getting_started_runs_with_the_packaged_chart_and_every_named_metric_exists,
 );
@@ -119,46 +117,4 @@ fn kustomize_and_flux_install_upgrade_and_remove_it() {
         built.split("\n---\n").filter(|object| !object.contains("kustomize.toolkit.fluxcd.io/prune: disabled"));
     host().feed("delete -f -", &Vec::from_iter(pruned).join("\n---\n")).ok();
     is_removed_safely(&client);
-}
-
-#[test]
-fn a_bad_chart_value_gets_a_sentence() {
-    for (value, sentence) in [
-        ("hostZone=a..b", "hostZone: \"a..b\" is not a DNS zone"),
-        ("gateDelay=soon", "is not a duration with its unit"),
-        ("defaults.shares.a=b.c", "must both be namespaces"),
-        ("defaults.stubZones.corp={dns.example}", "defaults.stubZones.corp: \"dns.example\" is not an IP address"),
-        ("network.podCIDRs={10.0.0.0}", "is not a network"),
-        ("network.podCIDRs={10.0.0.0/99}", "is not a network"),
-        ("defaults.hosts.smtp=mock", "defaults.hosts.smtp: \"mock\" is not SERVICE.NAMESPACE"),
-        ("namespaceSettings={bsae}", "namespaceSettings: \"bsae\" is not a field"),
-        ("nameserver.port=8080", "8080 is taken"),
-        ("source=rancher", "needs rancher.systemProject"),
-    ] {
-        sh(&format!("helm template manifests/chart --set {value}")).refused(sentence);
-    }
-    sh("helm template manifests/chart --set nameserver.upstreams={192.0.2.1:53,fd00::1,[fd00::1]:53}").ok();
-}
-
-#[test]
-fn every_example_of_values_renders_to_flags_that_the_manager_accepts() {
-    let examples = repository()
-        .join("manifests/examples")
-        .read_dir()
-        .unwrap()
-        .map(|file| file.unwrap().file_name().into_string().unwrap());
-    let examples: Vec<_> = examples.filter(|name| name.starts_with("values-")).collect();
-    assert!(examples.len() >= 5);
-    for example in examples {
-        let manager =
-            sh(&format!("helm template manifests/chart -f manifests/examples/{example} -s templates/manager.yaml"))
-                .ok();
-        let args: Vec<String> =
-            manager.lines().filter_map(|line| serde_json::from_str(line.trim().strip_prefix("- ")?).ok()).collect();
-        let program = program_path("dns-manager");
-        run([program.as_str(), "--kubeconfig=/no/such/file"].into_iter().chain(args.iter().map(String::as_str)), "")
-            .refused("cannot read a kubeconfig");
-    }
-    sh("helm template manifests/chart --set admission.enable=false").refused("enable");
-    sh("helm template manifests/chart --set source=kcp").refused("kcp.syncTargetUID");
 }

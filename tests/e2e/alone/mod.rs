@@ -7,4 +7,3 @@ mod later_crd;
 mod manual;
 mod nodes;
 mod outage;
-mod size;

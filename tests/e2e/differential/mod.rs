@@ -59,7 +59,7 @@ fn pool(zone: &str) -> String {
 #[test]
 fn every_answer_is_the_one_that_coredns_gives_on_a_cluster_of_the_workspaces_own() {
     host().apply(json!(fixtures(true)));
-    host().with(&format!("--kubeconfig={}", workspace_kubeconfig(1))).apply(json!(fixtures(false)));
+    through(&workspace_kubeconfig(1)).apply(json!(fixtures(false)));
     let await_alias = |server, name: &str| {
         becomes(true, || ask(server, name, CNAME, Transport::Tcp).is_ok_and(|reply| !reply.answers.is_empty()))
     };

@@ -2,38 +2,35 @@
 
 use workspace_dns_tests::*;
 
-use super::{
-    process::Process,
-    tenant::{Alone, RIGHTS, Tenant},
-};
+use super::tenant::{Alone, RIGHTS, Tenant};
 
 const MOST_MEBIBYTES: f64 = 128.0;
 
-struct Workspace {
+pub(crate) struct Workspace {
     tenant: Alone,
     namespace: String,
     release: Release,
 }
 
 impl Workspace {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let release = Release::prepare("memory");
         let tenant = Tenant::alone(&release, RIGHTS);
         Self { namespace: tenant.create_namespace("large", json!({})), tenant, release }
     }
 
     fn start(&self) -> Process {
-        Process::start(&self.release, &self.tenant, &self.tenant.kubeconfig)
+        self.tenant.start_syncer(&self.release, &self.tenant.kubeconfig)
     }
 
-    fn create(&self, kind: &str, name: &str, fields: Value) {
+    pub(crate) fn create(&self, kind: &str, name: &str, fields: Value) {
         let path = format!("/api/v1/namespaces/{}/{}s", self.namespace, kind.to_lowercase());
         let object = object(kind, &self.namespace, name, fields);
         self.tenant.workspace.feed(&format!("create --raw {path} -f -"), &object.to_string()).ok();
     }
 
     /// Those of earlier tests' namespaces are left out, since they may go at any time.
-    fn count_config_maps(&self) -> usize {
+    pub(crate) fn count_config_maps(&self) -> usize {
         let active = self.tenant.workspace.ok("get namespaces --field-selector=status.phase=Active -o name");
         let is_active = |namespace: &&str| active.lines().any(|line| line == format!("namespace/{namespace}"));
         let rows = self.tenant.workspace.ok("get configmaps -A --no-headers");
@@ -43,7 +40,7 @@ impl Workspace {
     /// Syncs what has been created, restarts the syncer, and checks the peak of both runs.
     ///
     /// It follows the syncer's metrics, since each list of the copies would have the API server load them all.
-    fn measure(&self, what: &str, copies: &[(&str, usize)]) {
+    pub(crate) fn measure(&self, what: &str, copies: &[(&str, usize)]) {
         let first = self.start();
         let creates = |kind: &str| format!(r#"host_writes_total{{kind="{kind}",verb="create"}}"#);
         let passes = |kind: &str| format!(r#"syncs_total{{kind="{kind}",result="ok"}}"#);
@@ -120,20 +117,4 @@ fn large_objects_of_each_kind_are_synced_in_little_memory() {
         tenant.host.get(&format!("configmap {copy}"))["data"].take()
     };
     assert!(copy("escaped")["text"] == escaped && copy("keys-0") == many_keys(60_000, "1"));
-}
-
-/// The API servers and etcd take many gigabytes for it, so nothing else may run beside it.
-mod alone {
-    use super::*;
-
-    #[test]
-    #[ignore = "long: `make e2e-long` runs it"]
-    fn a_workspace_with_500_mb_of_config_maps_is_synced_in_little_memory() {
-        let workspace = Workspace::new();
-        let others = workspace.count_config_maps();
-        for n in 0..500 {
-            workspace.create("ConfigMap", &format!("bytes-{n}"), json!({"data": {"text": "x".repeat(1_000_000)}}));
-        }
-        workspace.measure("500 ConfigMaps of 1 MB", &[("ConfigMap", others + 500)]);
-    }
 }

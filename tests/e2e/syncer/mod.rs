@@ -3,18 +3,17 @@
 //! A workspace can have only one syncer at a time, so most of these tests share one installation. The others take turns
 //! on a third workspace.
 
-mod api;
 mod app;
 mod convergence;
-mod data;
+pub(crate) mod data;
 mod debugging;
 mod installation;
-mod memory;
+pub(crate) mod memory;
 mod node;
+mod own_api_server;
 mod policies;
-mod process;
 mod scheduling;
-mod tenant;
+pub(crate) mod tenant;
 mod trust;
 mod upgrade;
 mod workloads;

@@ -65,7 +65,7 @@ fn a_claim_grows_with_its_copy_and_outlasts_the_pod_that_uses_it() {
     until(|| workspace.run(grow), |ran| ran.code == 0);
     becomes("3Mi", || tenant.host.get(&format!("pvc {copy}"))["spec"]["resources"]["requests"]["storage"].take());
     // As a resizer would.
-    tenant.host.patch(&format!("pvc {copy} --subresource=status"), json!({"status": {"capacity": {"storage": "3Mi"}}}));
+    tenant.host.patch(&format!("pvc {copy}/status"), json!({"status": {"capacity": {"storage": "3Mi"}}}));
     becomes("3Mi", || workspace.get("pvc store-db-0")["status"]["capacity"]["storage"].take());
 
     // The workspace's controller deals with claims in turn, so an unused one that goes shows that it has seen both.

@@ -4,23 +4,23 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use workspace_dns_tests::*;
 
-pub(super) const RIGHTS: &str = "spec-syncer/workspace-rbac.yaml";
-pub(super) const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
-pub(super) const NO_FINALIZERS: &str = r#"--type=merge -p {"metadata":{"finalizers":null}}"#;
+pub(crate) const RIGHTS: &str = "spec-syncer/workspace-rbac.yaml";
+pub(crate) const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+pub(crate) const NO_FINALIZERS: &str = r#"--type=merge -p {"metadata":{"finalizers":null}}"#;
 
 static THIRD_WORKSPACE: Mutex<()> = Mutex::new(());
 
-pub(super) struct Tenant {
-    pub(super) name: &'static str,
-    pub(super) kubeconfig: String,
-    pub(super) workspace: Kubectl,
-    pub(super) host_namespace: String,
-    pub(super) host: Kubectl,
+pub(crate) struct Tenant {
+    pub(crate) name: &'static str,
+    pub(crate) kubeconfig: String,
+    pub(crate) workspace: Kubectl,
+    pub(crate) host_namespace: String,
+    pub(crate) host: Kubectl,
     namespaces: Mutex<Vec<String>>,
 }
 
 /// A tenant that has the third workspace to itself.
-pub(super) struct Alone {
+pub(crate) struct Alone {
     tenant: Tenant,
     _turn: MutexGuard<'static, ()>,
 }
@@ -34,18 +34,17 @@ impl std::ops::Deref for Alone {
 }
 
 impl Tenant {
-    pub(super) fn alone(release: &Release, rights: &str) -> Alone {
+    pub(crate) fn alone(release: &Release, rights: &str) -> Alone {
         let turn = THIRD_WORKSPACE.lock().unwrap_or_else(PoisonError::into_inner);
         Alone { tenant: Self::new(release, 3, "a", rights), _turn: turn }
     }
 
     /// The syncer gets no more than the documented rights in the workspace.
-    pub(super) fn new(release: &Release, number: u8, name: &'static str, rights: &str) -> Self {
+    pub(crate) fn new(release: &Release, number: u8, name: &'static str, rights: &str) -> Self {
         let kubeconfig = workspace_kubeconfig(number);
-        let workspace = host().with(&format!("--kubeconfig={kubeconfig}"));
+        let workspace = through(&kubeconfig);
         workspace.ok(&format!("apply -f {rights}"));
-        let mut config: Value = serde_json::from_str(&workspace.ok("config view --raw -o json")).unwrap();
-        config["users"][0]["user"] = json!({"token": workspace.ok("-n kube-system create token spec-syncer")});
+        let config = workspace.within("kube-system").kubeconfig_of("spec-syncer");
 
         let host_namespace = release.host_name(&number.to_string());
         let labels = json!({"workspacedns.dev/workspace": name, ENFORCE: "baseline"});
@@ -62,12 +61,18 @@ impl Tenant {
         }
     }
 
-    pub(super) fn chart_value(&self) -> Value {
+    pub(crate) fn chart_value(&self) -> Value {
         json!({"workspace": self.name, "hostNamespace": self.host_namespace, "kubeconfigSecret": self.host_namespace})
     }
 
+    /// Starts a syncer for the host namespace, from the workspace that the kubeconfig leads to.
+    pub(crate) fn start_syncer(&self, release: &Release, kubeconfig: &str) -> Process {
+        let places = ["-n", &release.home, "--host-namespace", &self.host_namespace];
+        Process::syncer(&[places, ["--workspace", self.name, "--workspace-kubeconfig", kubeconfig]].concat())
+    }
+
     /// Creates a workspace namespace, and returns its name.
-    pub(super) fn create_namespace(&self, stem: &str, labels: Value) -> String {
+    pub(crate) fn create_namespace(&self, stem: &str, labels: Value) -> String {
         let name = unique(stem);
         self.namespaces.lock().unwrap().push(name.clone());
         self.workspace.apply(json!([
@@ -78,42 +83,42 @@ impl Tenant {
     }
 
     /// The copies of one kind from a workspace namespace.
-    pub(super) fn copies(&self, kind: &str, namespace: &str) -> Vec<Value> {
+    pub(crate) fn copies(&self, kind: &str, namespace: &str) -> Vec<Value> {
         self.host.items(&format!("{kind} -l workspacedns.dev/namespace={namespace}"))
     }
 
     /// An object's copy, or null.
-    pub(super) fn copy(&self, kind: &str, namespace: &str, name: &str) -> Value {
+    pub(crate) fn copy(&self, kind: &str, namespace: &str, name: &str) -> Value {
         self.copies(kind, namespace).into_iter().find(|copy| source(copy, "name") == name).unwrap_or_default()
     }
 
     #[track_caller]
-    pub(super) fn await_copy(&self, kind: &str, namespace: &str, name: &str) -> Value {
+    pub(crate) fn await_copy(&self, kind: &str, namespace: &str, name: &str) -> Value {
         until(|| self.copy(kind, namespace, name), |copy| !copy.is_null())
     }
 
     /// Waits until the workspace sees a pod run, and returns its copy.
     #[track_caller]
-    pub(super) fn await_running(&self, namespace: &str, name: &str) -> Client {
+    pub(crate) fn await_running(&self, namespace: &str, name: &str) -> Client {
         becomes("Running", || self.pod(namespace, name)["status"]["phase"].take());
         self.client(&self.copy("pods", namespace, name))
     }
 
     /// The syncer's pods.
-    pub(super) fn syncers(&self, release: &Release) -> Vec<Value> {
+    pub(crate) fn syncers(&self, release: &Release) -> Vec<Value> {
         release.kubectl().items(&format!("pods -l workspacedns.dev/host-namespace={}", self.host_namespace))
     }
 
-    pub(super) fn client(&self, copy: &Value) -> Client {
+    pub(crate) fn client(&self, copy: &Value) -> Client {
         Client { namespace: self.host_namespace.clone(), name: name_of(copy) }
     }
 
-    pub(super) fn pod(&self, namespace: &str, name: &str) -> Value {
+    pub(crate) fn pod(&self, namespace: &str, name: &str) -> Value {
         self.workspace.within(namespace).get(&format!("pod {name}"))
     }
 
     #[track_caller]
-    pub(super) fn await_event(&self, namespace: &str, reason: &str, words: &str) {
+    pub(crate) fn await_event(&self, namespace: &str, reason: &str, words: &str) {
         until(|| self.workspace.within(namespace).events(reason), |events| events.contains(words));
     }
 }
@@ -133,12 +138,12 @@ impl Drop for Tenant {
 }
 
 /// The `name`, `namespace` or `uid` of a copy's source.
-pub(super) fn source(copy: &Value, field: &str) -> String {
+pub(crate) fn source(copy: &Value, field: &str) -> String {
     text(&copy["metadata"]["annotations"][format!("workspacedns.dev/source-{field}")])
 }
 
 /// The value of one of its source's labels on a Pod's copy.
-pub(super) fn label(copy: &Value, key: &str) -> String {
+pub(crate) fn label(copy: &Value, key: &str) -> String {
     let mut labels = copy["metadata"]["labels"].as_object().into_iter().flatten();
     let moved = labels.find(|(moved, _)| moved.starts_with(&format!("label.workspacedns.dev/{key}-")));
     moved.map(|(_, value)| text(value)).unwrap_or_default()

@@ -115,29 +115,6 @@ fn a_secret_is_on_the_host_only_while_a_pod_uses_it_and_before_that_pod_starts()
 }
 
 #[test]
-fn the_syncer_may_write_only_in_its_host_namespace() {
-    let (installation, _use) = Installation::shared();
-    let release = &installation.release;
-    let tenant = &installation.b;
-    let home = &release.home;
-    let own = &tenant.host_namespace;
-    let syncer = host().with(&format!("--as=system:serviceaccount:{home}:syncer-{own}"));
-    for (question, answer) in [
-        (format!("create pods -n {own}"), "yes"),
-        (format!("create endpoints -n {own}"), "no"),
-        (format!("create endpointslices -n {own}"), "no"),
-        (format!("update namespaces/{own} -n {own}"), "no"),
-        (format!("get secrets -n {home}"), "no"),
-        (format!("get workspacednses/a -n {home}"), "no"),
-        ("list pods -n default".into(), "no"),
-        ("create pods --subresource=exec -n default".into(), "no"),
-        (format!("create serviceaccounts --subresource=token -n {own}"), "no"),
-    ] {
-        assert_eq!(syncer.run(&format!("auth can-i {question}")).out.trim(), answer, "{question}");
-    }
-}
-
-#[test]
 fn no_pod_is_copied_into_a_host_namespace_without_pod_security() {
     let (installation, _use) = Installation::exclusive();
     let release = &installation.release;

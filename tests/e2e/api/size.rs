@@ -1,14 +1,16 @@
 //! A mapping that outgrows its ConfigMap.
-//! Every manager would see its thousands of Services, so it runs alone, and last.
+//! Every manager would see its thousands of Services, so it runs alone.
 
 use workspace_dns_tests::*;
+
+use super::{await_objects, install};
 
 #[test]
 #[ignore = "long: `make e2e-long` runs it"]
 fn a_mapping_past_a_mebibyte_keeps_the_last_good_one_and_delays_nobody() {
-    let release = Release::install("size", json!({"manager": {"replicas": 1}}));
+    let (release, _manager) = install("size", json!({}));
     let shop = release.join("a", "shop");
-    release.await_gate("a", &shop);
+    await_objects(&release, "a", &shop);
     let good = release.mapping("a");
 
     // Each entry takes 254 bytes, the most that one can.
@@ -37,6 +39,6 @@ fn a_mapping_past_a_mebibyte_keeps_the_last_good_one_and_delays_nobody() {
 
     assert!(release.await_condition("a", "MappingComplete", "MappingTooLarge").contains("ConfigMap nameserver-a"));
     assert_eq!(release.mapping("a"), good);
-    release.await_gate("a", &shop);
-    release.await_gate("b", &release.join("b", "shop"));
+    await_objects(&release, "a", &shop);
+    await_objects(&release, "b", &release.join("b", "shop"));
 }

@@ -2,6 +2,8 @@
 
 use workspace_dns_tests::*;
 
+use super::{await_objects, install};
+
 const KINDS: [&str; 7] =
     ["serviceaccount", "role", "rolebinding", "configmap", "networkpolicy", "deployment", "service"];
 
@@ -12,38 +14,11 @@ fn content(release: &Release, kind: &str) -> Value {
     object
 }
 
-/// A release with workspace `a`, its host namespace, and its nameserver's address.
-fn serving(name: &str) -> (Release, String, String) {
-    let release = Release::install(name, json!({"nameserver": {"lameDuckSeconds": 0}}));
-    let shop = release.join("a", "shop");
-    let address = release.await_gate("a", &shop);
-    (release, shop, address)
-}
-
-#[test]
-fn a_manager_that_restarts_writes_nothing() {
-    let (release, ..) = serving("rest");
-    let kubectl = release.kubectl();
-    kubectl.ok("rollout restart deployment/dns-manager");
-    release.await_managers();
-    let pods = until(
-        || kubectl.ok("get pods -l app.kubernetes.io/name=dns-manager -o name"),
-        |pods| pods.lines().count() == 2,
-    );
-    let leader = until(|| release.leader(), |leader| pods.contains(leader));
-    let page = until(
-        || release.metrics(&leader),
-        |page| {
-            metric(page, "workspacedns_manager_leader") == 1.0
-                && metric(page, "workspacedns_manager_reconcile_duration_seconds_count") >= 3.0
-        },
-    );
-    assert_eq!(metric(&page, "workspacedns_manager_writes_total"), 0.0);
-}
-
 #[test]
 fn edits_and_deletions_are_put_right_and_the_address_never_changes() {
-    let (release, shop, address) = serving("repair");
+    let (release, _manager) = install("repair", json!({}));
+    let shop = release.join("a", "shop");
+    let address = await_objects(&release, "a", &shop);
     let kubectl = release.kubectl();
     let before = KINDS.map(|kind| content(&release, kind));
     let restored =
@@ -76,27 +51,28 @@ fn edits_and_deletions_are_put_right_and_the_address_never_changes() {
     becomes("kube-system", || text(&release.mapping("a")["system"]));
     kubectl.ok("delete wsdns a");
     restored();
-    assert_eq!(release.await_gate("a", &shop), address);
+    assert_eq!(await_objects(&release, "a", &shop), address);
 }
 
 #[test]
-#[ignore = "long: `make e2e-long` runs it"]
 fn an_address_that_a_stranger_took_while_the_manager_was_down_is_reported_and_taken_back() {
-    let (release, shop, address) = serving("thief");
-    release.stop_managers();
+    let (release, manager) = install("thief", json!({}));
+    let shop = release.join("a", "shop");
+    let address = await_objects(&release, "a", &shop);
+    drop(manager);
     release.kubectl().ok("delete service nameserver-a");
     let mut thief = service(&shop, "thief");
     thief["spec"]["clusterIP"] = json!(address);
     until(|| host().try_apply(thief.clone()), |ran| ran.code == 0);
-    release.upgrade(json!({"manager": {"replicas": 1}}));
+    let _manager = release.start_manager("manager");
     assert!(release.await_condition("a", "Ready", "AddressTaken").contains(&address));
     within(&shop).ok("delete service thief");
-    assert_eq!(release.await_gate("a", &shop), address);
+    assert_eq!(await_objects(&release, "a", &shop), address);
 }
 
 #[test]
 fn bad_input_shows_as_a_condition_and_delays_no_other_workspace() {
-    let release = Release::install("bad", json!({"manager": {"replicas": 1}}));
+    let (release, _manager) = install("bad", json!({}));
     let labelled = |suffix, workspace: &str| release.member_at(suffix, workspace, "shop");
     let long = "x".repeat(63);
     host().apply(object("ConfigMap", &release.home, "nameserver-taken", json!({"data": {"precious": "data"}})));
@@ -104,10 +80,13 @@ fn bad_input_shows_as_a_condition_and_delays_no_other_workspace() {
 
     assert!(release.await_condition("taken", "Ready", "NameTaken").contains("ConfigMap"));
     assert_eq!(release.mapping("taken"), json!({"precious": "data"}));
-    release.await_gate(&long, &release.host_name("long"));
-    release.await_gate("Team_A", &release.host_name("first"));
-    let resources = release.kubectl().items("wsdns");
-    let id = name_of(resources.iter().find(|resource| resource["spec"]["workspace"] == "Team_A").unwrap());
+    let id_of = |workspace: &str| {
+        let is_its = |resource: &Value| resource["spec"]["workspace"] == workspace;
+        name_of(&until(|| release.kubectl().items("wsdns").into_iter().find(is_its), Option::is_some).unwrap())
+    };
+    await_objects(&release, &id_of(&long), &release.host_name("long"));
+    await_objects(&release, &id_of("Team_A"), &release.host_name("first"));
+    let id = id_of("Team_A");
     release.configure("team-a", json!({"workspace": "Team_A"}));
     assert!(release.await_condition("team-a", "Ready", "Misnamed").contains(&id));
 
@@ -128,6 +107,16 @@ fn bad_input_shows_as_a_condition_and_delays_no_other_workspace() {
     assert!(release.await_condition("late", "Ready", "PodsRefused").contains("exceeded quota"));
     release.kubectl().ok("delete quota/quota configmap/nameserver-taken");
     release.kubectl().ok("delete replicaset -l app=nameserver-late");
-    release.await_gate("late", &late);
-    release.await_gate("taken", &release.host_name("taken"));
+    release.await_condition("late", "Ready", "Starting");
+    await_objects(&release, "late", &late);
+    await_objects(&release, "taken", &release.host_name("taken"));
+}
+
+#[test]
+fn a_share_that_loses_to_the_workspaces_own_name_is_named() {
+    let (release, _manager) = install("shadowed", json!({}));
+    release.configure("a", json!({"shares": {"shop": "common"}}));
+    release.join("a", "shop");
+    let message = release.await_condition("a", "MappingComplete", "ShareShadowed");
+    assert!(message.contains("common") && message.contains("shop"), "{message}");
 }

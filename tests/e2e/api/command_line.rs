@@ -9,17 +9,23 @@ use std::{
 
 use workspace_dns_tests::*;
 
+/// The API server's address and port.
+fn api_server() -> String {
+    host().ok("config view -o jsonpath={.clusters[0].cluster.server}").replace("https://", "")
+}
+
 /// An HTTP proxy on loopback that leads only to the API server. Returns its URL, and the request line of each tunnel.
 fn proxy() -> (String, Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (url, (sender, requests)) = (format!("http://{}", listener.local_addr().unwrap()), channel());
+    let api_server = api_server();
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             let head = Vec::from_iter(
                 BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
             );
             let _ = sender.send(head[0].clone());
-            let server = TcpStream::connect("10.200.0.1:6443").unwrap();
+            let server = TcpStream::connect(&api_server).unwrap();
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
             for (mut from, mut to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
                 thread::spawn(move || copy(&mut from, &mut to));
@@ -33,8 +39,7 @@ fn proxy() -> (String, Receiver<String>) {
 fn read_cluster(variables: &str, change: impl FnOnce(&mut Value)) -> Ran {
     let mut config: Value = serde_json::from_str(&host().ok("config view --raw -o json")).unwrap();
     change(&mut config);
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, config.to_string()).unwrap();
+    let file = file_with(&config);
     let list = format!("/no/such/file:{}", file.path().display());
     let clean = "env -u HTTPS_PROXY -u https_proxy -u NO_PROXY -u no_proxy";
     sh(&format!("{clean} {variables} KUBECONFIG={list} {} -n default explain nobody web", program_path("dns-manager")))
@@ -47,7 +52,7 @@ fn a_missing_file_in_the_kubeconfig_list_is_passed_over_and_either_kind_of_proxy
     read_cluster("", |_| {}).refused("NoWorkspace");
     assert_eq!(requests.try_iter().count(), 0);
     read_cluster(&format!("HTTPS_PROXY={url}"), |_| {}).refused("NoWorkspace");
-    assert!(requests.try_iter().last().unwrap().starts_with("CONNECT 10.200.0.1:6443"));
+    assert!(requests.try_iter().last().unwrap().starts_with(&format!("CONNECT {}", api_server())));
     read_cluster("", |config| config["clusters"][0]["cluster"]["proxy-url"] = json!(url)).refused("NoWorkspace");
     assert!(requests.try_iter().count() > 0);
 }
