@@ -19,7 +19,7 @@ demo-down: ## Remove the demo's cluster
 test: tools lint unit api e2e ## Run the lints and the three tiers of tests below (needs root)
 
 tools: ## Fetch the programs that the tests need
-	@scripts/tools lint cluster test >/dev/null
+	@scripts/tools lint api cluster test >/dev/null
 
 lint: ## Run rustfmt, clippy, shellcheck and helm lint, and check the generated manifests
 	cargo fmt --all --check

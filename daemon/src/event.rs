@@ -29,6 +29,11 @@ pub struct Event {
 }
 
 impl Event {
+    /// A Normal Event that is recorded once.
+    pub fn normal(reason: &str, note: impl Into<String>) -> Self {
+        Self { warning: false, ..Self::warning(reason, note) }
+    }
+
     /// A Warning that is recorded once.
     pub fn warning(reason: &str, note: impl Into<String>) -> Self {
         Self { warning: true, reason: reason.into(), note: note.into(), occasion: None }

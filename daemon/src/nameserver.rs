@@ -48,11 +48,6 @@ pub struct Status {
     pub workspaces: Option<BTreeMap<String, u16>>,
 }
 
-/// The ports that a pool's own ConfigMap gives out, each with the name of a workspace's ConfigMap.
-pub fn seats(data: &BTreeMap<String, String>) -> BTreeMap<u16, String> {
-    data.iter().filter_map(|(port, name)| Some((port.parse().ok()?, name.clone()))).collect()
-}
-
 impl Status {
     /// Asks for it over a connection to a nameserver's HTTP port. A pool is asked about one `workspace`, and holds no
     /// mapping for one that it does not serve.

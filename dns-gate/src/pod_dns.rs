@@ -60,7 +60,7 @@ impl PodDns {
         [format!("{namespace}.svc.{zone}"), format!("svc.{zone}"), zone.clone()]
     }
 
-    /// Those three, and then the nodes' own.
+    /// The workspace's three search domains, followed by the nodes' own.
     pub fn search_path(&self) -> Vec<String> {
         merge(self.searches().into(), Some(self.node_searches.clone()), MAX_SEARCHES)
     }

@@ -4,6 +4,7 @@
 //! read as a namespace. An annotation that cannot be read counts as missing, and the manager then writes it anew.
 
 pub mod keys;
+mod ledger;
 mod parts;
 
 use std::{
@@ -16,8 +17,9 @@ use dns_mapping::Mapping;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use serde_json::json;
 
-pub use self::parts::{
-    Accepted, DarkNames, Handover, MappingData, Milestone, MoveProgress, PublishedSettings, Standing,
+pub use self::{
+    ledger::Ledger,
+    parts::{Accepted, DarkNames, Handover, MappingData, Milestone, MoveProgress, PublishedSettings, Standing},
 };
 
 /// One ConfigMap. A pool's own has only `entries`, which are its ledger, and `handover`.
@@ -45,6 +47,8 @@ pub struct Record {
     pub standing: Standing,
     /// A preview's base.
     pub base: Option<WorkspaceId>,
+    /// The Service, as `NAME.NAMESPACE`, that leads or last led to the workspace's own API server.
+    pub api_server: Option<String>,
     /// A preview's names that lead nowhere for now.
     pub dark_names: DarkNames,
     /// Set during a move between the modes.
@@ -71,6 +75,7 @@ impl Record {
             accepted: text(keys::ACCEPTED_SETTINGS).and_then(from_json),
             standing: Standing::read(text(keys::STANDING)),
             base: text(keys::BASE).map(WorkspaceId::stored),
+            api_server: text(keys::API_SERVER).map(str::to_owned),
             dark_names: text(keys::DARK_NAMES).and_then(from_json).unwrap_or_default(),
             move_progress: text(keys::MOVE).and_then(from_json),
             handover: Handover {
@@ -96,6 +101,7 @@ impl Record {
             (keys::ACCEPTED_SETTINGS, self.accepted.as_ref().map(|accepted| json!(accepted).to_string())),
             (keys::STANDING, self.standing.text().map(str::to_owned)),
             (keys::BASE, self.base.as_ref().map(WorkspaceId::to_string)),
+            (keys::API_SERVER, self.api_server.clone()),
             (keys::DARK_NAMES, dark_names),
             (keys::MOVE, self.move_progress.map(|progress| json!(progress).to_string())),
             (keys::SERVING, self.handover.is_served.then(|| "true".into())),
@@ -128,7 +134,7 @@ pub fn split(list: &str) -> BTreeSet<String> {
     list.split(',').filter(|item| !item.is_empty()).map(str::to_owned).collect()
 }
 
-/// Writes one.
+/// Writes a list that is separated by commas.
 pub fn join(items: impl IntoIterator<Item = impl ToString>) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(",")
 }

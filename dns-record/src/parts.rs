@@ -54,15 +54,15 @@ pub enum Standing {
     Plain,
     /// The only ones that it has been given cannot be used, so its pods wait.
     Awaited,
-    /// It has had good ones, or has run pods without.
-    Settled,
+    /// The workspace has had usable settings, or has run pods without any.
+    Established,
 }
 
 impl Standing {
     pub(crate) fn read(text: Option<&str>) -> Self {
         match text {
             Some("Awaited") => Self::Awaited,
-            Some("Settled") => Self::Settled,
+            Some("Settled") => Self::Established,
             _ => Self::Plain,
         }
     }
@@ -71,7 +71,7 @@ impl Standing {
         match self {
             Self::Plain => None,
             Self::Awaited => Some("Awaited"),
-            Self::Settled => Some("Settled"),
+            Self::Established => Some("Settled"),
         }
     }
 }

@@ -40,7 +40,7 @@ pub(crate) struct Departure<Unready, Count> {
     pub(crate) leave: watch::Receiver<Leave>,
     /// Makes the readiness probe fail.
     pub(crate) turn_unready: Unready,
-    /// Gives a number that grows with each query.
+    /// Gives a number that grows with each query over UDP.
     pub(crate) count_queries: Count,
 }
 

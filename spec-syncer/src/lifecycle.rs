@@ -23,6 +23,8 @@ pub(crate) enum Step<'a> {
     Keep(&'a DynamicObject),
     /// The claim finds the copy of an earlier claim of its name.
     TakeOver { source: &'a DynamicObject, copy: &'a DynamicObject },
+    /// The host is deleting the claim's copy, which a pod may still hold.
+    WarnOfLoss(&'a DynamicObject),
     /// The host deleted the claim's copy. A new one would look like the same volume, and be empty.
     Lose(&'a DynamicObject),
 }
@@ -62,6 +64,7 @@ fn next_for_claim<'a>(claim: Option<&'a DynamicObject>, copy: Option<&'a Dynamic
         };
     }
     match copy {
+        Some(copy) if is_terminating(copy) && names::is_copy_of(copy, claim) => Step::WarnOfLoss(claim),
         Some(copy) if is_terminating(copy) => Step::Rest,
         Some(copy) if !names::is_copy_of(copy, claim) => Step::TakeOver { source: claim, copy },
         None if status::was_bound(claim) => Step::Lose(claim),
@@ -82,16 +85,44 @@ pub(crate) fn is_scheduled(pod: &DynamicObject) -> bool {
     pod.data["spec"]["nodeName"].is_string()
 }
 
-/// The grace period to delete a terminating Pod's copy with, if a deletion is due. `Some(None)` is the copy's own.
-pub(crate) fn grace(source: &DynamicObject, copy: &DynamicObject) -> Option<Option<u32>> {
+/// How to delete a terminating Pod's copy.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Deletion {
+    /// The copy is already stopping, and no later than was asked.
+    Underway,
+    WithItsOwnGrace,
+    Within {
+        seconds: u32,
+    },
+}
+
+pub(crate) fn deletion(source: &DynamicObject, copy: &DynamicObject) -> Deletion {
     // A Pod without a node always shows 0. For the host, 0 would drop the copy while its containers still ran.
-    let asked = if is_scheduled(source) {
-        source.metadata.deletion_grace_period_seconds.map(|seconds| seconds.max(1))
-    } else {
-        None
+    let asked = match source.metadata.deletion_grace_period_seconds {
+        Some(seconds) if is_scheduled(source) => Some(seconds.max(1)),
+        _ => None,
     };
     let is_sooner = asked.zip(copy.metadata.deletion_grace_period_seconds).is_some_and(|(asked, given)| asked < given);
-    (!is_terminating(copy) || is_sooner).then(|| asked.map(|seconds| seconds.try_into().unwrap_or(u32::MAX)))
+    match asked {
+        _ if is_terminating(copy) && !is_sooner => Deletion::Underway,
+        Some(seconds) => Deletion::Within { seconds: seconds.try_into().unwrap_or(u32::MAX) },
+        None => Deletion::WithItsOwnGrace,
+    }
+}
+
+/// Why a scheduler would not let a new Pod use this claim, if it would not. The host's copy cannot tell, since it may
+/// have outlived the claim, or be that of an earlier Pod's ephemeral volume.
+pub(crate) fn claim_obstacle(
+    claim: Option<&DynamicObject>,
+    pod: &DynamicObject,
+    is_ephemeral: bool,
+) -> Option<&'static str> {
+    let Some(claim) = claim else { return Some("does not exist") };
+    if is_terminating(claim) {
+        return Some("is being deleted");
+    }
+    let is_the_pods = claim.owner_references().iter().any(|owner| Some(&owner.uid) == pod.metadata.uid.as_ref());
+    (is_ephemeral && !is_the_pods).then_some("was not made for this Pod")
 }
 
 /// Whether a scheduler would now give it a node.
@@ -146,15 +177,36 @@ mod tests {
             serde_json::from_value(json!({"metadata": metadata, "spec": {"nodeName": node}})).unwrap()
         };
         for (node, asked, given, expected) in [
-            (Some("n"), 2, None, Some(Some(2))),
-            (Some("n"), 2, Some(40), Some(Some(2))),
-            (Some("n"), 2, Some(2), None),
-            (Some("n"), 0, Some(40), Some(Some(1))),
-            (Some("n"), 0, Some(1), None),
-            (None, 0, None, Some(None)),
-            (None, 0, Some(40), None),
+            (Some("n"), 2, None, Deletion::Within { seconds: 2 }),
+            (Some("n"), 2, Some(40), Deletion::Within { seconds: 2 }),
+            (Some("n"), 2, Some(2), Deletion::Underway),
+            (Some("n"), 0, Some(40), Deletion::Within { seconds: 1 }),
+            (Some("n"), 0, Some(1), Deletion::Underway),
+            (None, 0, None, Deletion::WithItsOwnGrace),
+            (None, 0, Some(40), Deletion::Underway),
         ] {
-            assert_eq!(grace(&pod(node, Some(asked)), &pod(None, given)), expected, "{node:?} {asked} {given:?}");
+            let found = deletion(&pod(node, Some(asked)), &pod(None, given));
+            assert_eq!(found, expected, "{node:?} {asked} {given:?}");
+        }
+    }
+
+    #[test]
+    fn a_new_pod_waits_for_a_claim_that_is_missing_or_going_or_another_pods() {
+        let pod = object("new").unwrap();
+        let owned_by = |uid: &str| {
+            let mut claim = object("bound")?;
+            let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": uid});
+            claim.owner_references_mut().push(serde_json::from_value(owner).unwrap());
+            Some(claim)
+        };
+        for (claim, is_ephemeral, obstacle) in [
+            (object("bound"), false, None),
+            (owned_by("1"), true, None),
+            (object("absent"), false, Some("does not exist")),
+            (object("terminating used"), false, Some("is being deleted")),
+            (owned_by("0"), true, Some("was not made for this Pod")),
+        ] {
+            assert_eq!(claim_obstacle(claim.as_ref(), &pod, is_ephemeral), obstacle);
         }
     }
 
@@ -184,6 +236,7 @@ mod tests {
             (Kind::Claim, "new", "absent", "Copy"),
             (Kind::Claim, "new", "namesake", "TakeOver"),
             (Kind::Claim, "new", "terminating namesake", "Rest"),
+            (Kind::Claim, "bound", "terminating", "WarnOfLoss"),
             (Kind::Claim, "bound", "absent", "Lose"),
             (Kind::Claim, "absent", "live", "Keep"),
             (Kind::Claim, "absent", "terminating", "Rest"),

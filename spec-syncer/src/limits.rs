@@ -13,6 +13,8 @@ const MOST_CONTAINERS: usize = 256;
 const MOST_REFERENCES: usize = 512;
 /// Translation makes each term of a selector several times larger.
 const MOST_TERMS: usize = 4096;
+/// An affinity term with both `namespaces` and `namespaceSelector` may be spelled out as all the namespaces.
+const MOST_SPELLED_OUT: usize = 50_000;
 /// The rest is for what the host adds, since a copy must remain readable.
 const HEAVIEST_COPY: usize = skim::HEAVIEST / 4 * 3;
 
@@ -22,16 +24,23 @@ pub(crate) fn check_pod(pod: &DynamicObject) -> Result<(), String> {
     if count("containers") + count("initContainers") > MOST_CONTAINERS {
         return Err(format!("a Pod may have at most {MOST_CONTAINERS} containers"));
     }
-    if references::of(pod).len() > MOST_REFERENCES {
+    if references::of(pod).len() + references::ephemeral_claims(pod).count() > MOST_REFERENCES {
         return Err(format!("a Pod may name at most {MOST_REFERENCES} Secrets, ConfigMaps and claims"));
     }
     Ok(())
 }
 
 /// For a spec of any kind. `Err` tells the tenant what is too much.
-pub(crate) fn check_selectors(object: &DynamicObject) -> Result<(), String> {
+pub(crate) fn check_selectors(object: &DynamicObject, namespace_count: usize) -> Result<(), String> {
     if count_terms("", &object.data["spec"]) > MOST_TERMS {
         return Err(format!("a spec may have at most {MOST_TERMS} selectors and terms; any copy stays as it is"));
+    }
+    let required = &object.data["spec"]["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    let is_union = |term: &&Value| term["namespaces"][0].is_string() && term["namespaceSelector"].is_object();
+    let unions = required.as_array().into_iter().flatten().filter(is_union).count();
+    if unions * namespace_count > MOST_SPELLED_OUT {
+        let most = MOST_SPELLED_OUT / namespace_count;
+        return Err(format!("at most {most} affinity terms may have both `namespaces` and `namespaceSelector` here"));
     }
     Ok(())
 }
@@ -74,9 +83,12 @@ mod tests {
             assert!(check_pod(&pod(json!({list: named(most + 1)}))).is_err());
         }
         let with_terms = |count| pod(json!({"from": [{"podSelector": {"matchExpressions": named(count)}}]}));
-        assert!(
-            check_selectors(&with_terms(MOST_TERMS - 1)).is_ok() && check_selectors(&with_terms(MOST_TERMS)).is_err()
-        );
+        assert_eq!(check_selectors(&with_terms(MOST_TERMS - 1), 1), Ok(()));
+        assert!(check_selectors(&with_terms(MOST_TERMS), 1).is_err());
+        let unions = vec![json!({"namespaces": ["a"], "namespaceSelector": {}}); 50];
+        let near =
+            pod(json!({"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": unions}}}));
+        assert!(check_selectors(&near, 1000).is_ok() && check_selectors(&near, 1001).is_err());
         let with_variables = |count| pod(json!({"containers": [{"env": named(count)}]}));
         assert!(!is_too_heavy(&with_variables(13_000)) && is_too_heavy(&with_variables(14_000)));
     }

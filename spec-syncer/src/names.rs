@@ -86,7 +86,7 @@ pub(crate) fn source_of(kind: Kind, copy: &ObjectMeta, workspace: &WorkspaceId) 
     marked_source(kind, copy, workspace).filter(|key| copy.name == Some(host_name(&key.namespace, &key.name)))
 }
 
-/// The same for a Secret with a Pod's tokens.
+/// The workspace's Pod whose tokens this host Secret holds.
 pub(crate) fn pod_of_tokens(secret: &ObjectMeta, workspace: &WorkspaceId) -> Option<SourceKey> {
     marked_source(Kind::Pod, secret, workspace)
         .filter(|key| secret.name == Some(tokens_name(&key.namespace, &key.name)))
@@ -99,7 +99,7 @@ fn marked_source(kind: Kind, copy: &ObjectMeta, workspace: &WorkspaceId) -> Opti
     (annotations.get(SYNCED_FROM)? == workspace.as_str()).then_some(SourceKey { kind, namespace, name })
 }
 
-/// Whether it is this very object's, and not an earlier namesake's.
+/// Whether `copy` was made from this very object, and not from an earlier one of its name.
 pub(crate) fn is_copy_of(copy: &DynamicObject, source: &DynamicObject) -> bool {
     copy.annotations().get(SOURCE_UID) == source.metadata.uid.as_ref()
 }

@@ -23,14 +23,15 @@ pub(crate) fn ephemeral_claims(pod: &DynamicObject) -> impl Iterator<Item = Stri
     names.map(|volume| format!("{}-{volume}", pod.name_any()))
 }
 
+/// A volume's `secretName` and `claimName` are not validated. One that no object can have must not go into a URL.
+pub(crate) fn is_name(name: &str) -> bool {
+    name.len() <= LONGEST_NAME
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+}
+
 pub(crate) fn secrets(key: &SourceKey, pod: &DynamicObject) -> BTreeSet<SourceKey> {
-    // A volume's secretName is not validated. One that no Secret can have must not become part of a URL.
-    let is_name = |name: &str| {
-        name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
-    };
-    let secrets =
-        of(pod).into_iter().filter(|(kind, name)| *kind == Kind::Secret && name.len() <= LONGEST_NAME && is_name(name));
+    let secrets = of(pod).into_iter().filter(|(kind, name)| *kind == Kind::Secret && is_name(name));
     secrets.map(|(kind, name)| SourceKey { kind, namespace: key.namespace.clone(), name: name.into() }).collect()
 }
 

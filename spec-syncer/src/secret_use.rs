@@ -1,15 +1,19 @@
 //! Which Secrets the workspace's pods use. Only those are copied, and each before the first pod that needs it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use crate::kind::SourceKey;
+use crate::kind::{Kind, SourceKey};
 
 #[derive(Default)]
 pub(crate) struct SecretUse {
-    by_pod: HashMap<SourceKey, BTreeSet<SourceKey>>,
-    secrets: HashMap<SourceKey, Use>,
+    /// The Pods that use a Secret share its key, so that a Deployment's replicas do not each hold the names.
+    by_pod: HashMap<SourceKey, Vec<Arc<SourceKey>>>,
+    secrets: HashMap<Arc<SourceKey>, Use>,
     /// The Pods that were there when the term began, and whose Secrets no pass has reported yet.
-    awaited: HashSet<SourceKey>,
+    awaited: BTreeSet<SourceKey>,
 }
 
 /// Whether an object should be on the host.
@@ -34,7 +38,7 @@ enum State {
     /// A pass has started since it last changed.
     Syncing,
     /// That pass has copied it, or found that it cannot.
-    Settled,
+    Synced,
 }
 
 impl SecretUse {
@@ -45,38 +49,51 @@ impl SecretUse {
     /// Returns the Secrets that have gained their first pod, or lost their last.
     pub(crate) fn set(&mut self, pod: &SourceKey, secrets: BTreeSet<SourceKey>) -> Vec<SourceKey> {
         self.awaited.remove(pod);
-        let old = self.by_pod.remove(pod).unwrap_or_default();
         let mut changed = Vec::new();
-        for secret in secrets.difference(&old) {
-            let using = self.secrets.entry(secret.clone()).or_default();
-            using.pods += 1;
-            changed.extend((using.pods == 1).then(|| secret.clone()));
+        let mut keys = Vec::new();
+        for secret in secrets {
+            let key = match self.secrets.get_key_value(&secret) {
+                Some((shared, _)) => shared.clone(),
+                None => {
+                    changed.push(secret.clone());
+                    Arc::new(secret)
+                }
+            };
+            self.secrets.entry(key.clone()).or_default().pods += 1;
+            keys.push(key);
         }
-        for secret in old.difference(&secrets) {
-            match self.secrets.get_mut(secret) {
+        let old = if keys.is_empty() { self.by_pod.remove(pod) } else { self.by_pod.insert(pod.clone(), keys) };
+        for secret in old.into_iter().flatten() {
+            match self.secrets.get_mut(&secret) {
                 Some(using) if using.pods > 1 => using.pods -= 1,
-                _ => changed.extend(self.secrets.remove_entry(secret).map(|(secret, _)| secret)),
+                _ => {
+                    self.secrets.remove(&secret);
+                    changed.push(SourceKey::clone(&secret));
+                }
             }
         }
-        if !secrets.is_empty() {
-            self.by_pod.insert(pod.clone(), secrets);
-        }
         changed
+    }
+
+    /// A Pod can use only the Secrets of its own namespace.
+    fn awaits_a_pod_in(&self, namespace: &str) -> bool {
+        let first = SourceKey { kind: Kind::Pod, namespace: namespace.into(), name: String::new() };
+        self.awaited.range(first..).next().is_some_and(|pod| pod.namespace == namespace)
     }
 
     pub(crate) fn start_pass(&mut self, secret: &SourceKey) -> Need {
         self.advance(secret, &State::Changed, State::Syncing);
         if self.secrets.contains_key(secret) {
             Need::Needed
-        } else if self.awaited.is_empty() {
-            Need::Unneeded
-        } else {
+        } else if self.awaits_a_pod_in(&secret.namespace) {
             Need::Unknown
+        } else {
+            Need::Unneeded
         }
     }
 
     pub(crate) fn finish_pass(&mut self, secret: &SourceKey) {
-        self.advance(secret, &State::Syncing, State::Settled);
+        self.advance(secret, &State::Syncing, State::Synced);
     }
 
     fn advance(&mut self, secret: &SourceKey, from: &State, to: State) {
@@ -86,18 +103,19 @@ impl SecretUse {
     }
 
     pub(crate) fn unsettle(&mut self, secret: &SourceKey) {
-        self.secrets.get_mut(secret).into_iter().for_each(|using| using.state = State::Changed);
+        if let Some(using) = self.secrets.get_mut(secret) {
+            using.state = State::Changed;
+        }
     }
 
     pub(crate) fn is_settled(&self, secret: &SourceKey) -> bool {
-        self.secrets.get(secret).is_some_and(|using| using.state == State::Settled)
+        self.secrets.get(secret).is_some_and(|using| using.state == State::Synced)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kind::Kind;
 
     #[test]
     fn a_secret_is_in_use_from_its_first_pod_to_its_last_and_must_then_settle_again() {
@@ -124,9 +142,11 @@ mod tests {
     fn no_secret_counts_as_unused_until_every_pod_has_been_read() {
         let key = |name: &str| SourceKey { kind: Kind::Secret, namespace: "a".into(), name: name.into() };
         let mut uses = SecretUse::default();
-        uses.await_pod(&key("p"));
+        let pod = SourceKey { kind: Kind::Pod, ..key("p") };
+        uses.await_pod(&pod);
+        assert_eq!(uses.start_pass(&SourceKey { namespace: "b".into(), ..key("s") }), Need::Unneeded);
         assert_eq!(uses.start_pass(&key("s")), Need::Unknown);
-        uses.set(&key("p"), BTreeSet::new());
+        uses.set(&pod, BTreeSet::new());
         assert_eq!(uses.start_pass(&key("s")), Need::Unneeded);
     }
 }

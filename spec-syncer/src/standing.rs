@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tracing::{error, info, warn};
 
 use crate::{
-    identity::{Identity, Stranger, WorkspaceUid},
+    identity::{Identity, Stranger, Verdict, WorkspaceUid},
     options::Options,
     rights::{self, Right},
     skim::{self, shape},
@@ -35,9 +35,7 @@ impl Standing {
         match self {
             Self::Unknown => Err("the workspace and the host have not both answered"),
             Self::Lacking(_) => Err("rights are missing; the log names them"),
-            Self::Stranger(_) => {
-                Err("the host namespace serves another workspace; the log says how to accept this one")
-            }
+            Self::Stranger(_) => Err("the host namespace is not this workspace's; the log says why"),
             Self::Fit(uid) => Ok(uid),
         }
     }
@@ -92,5 +90,8 @@ async fn check(unproven: &mut Vec<Right<'_>>, workspace: &Client, identity: &Ide
     if !unproven.is_empty() {
         return Ok(Standing::Lacking(unproven.iter().map(Right::to_string).collect()));
     }
-    Ok(identity.check().await?.map_or_else(Standing::Stranger, Standing::Fit))
+    Ok(match identity.check().await? {
+        Verdict::Same(uid) => Standing::Fit(uid),
+        Verdict::Stranger(stranger) => Standing::Stranger(stranger),
+    })
 }

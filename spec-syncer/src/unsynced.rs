@@ -18,22 +18,47 @@ use tracing::warn;
 use crate::{names, skim::Metadata};
 
 const NO_TRAFFIC: &str = "so no traffic comes in through it; ask the host's operator to expose the Service";
-/// Each group, kind and plural, with what follows.
-const KINDS: [(&str, &str, &str, &str); 7] = [
-    ("networking.k8s.io", "Ingress", "ingresses", NO_TRAFFIC),
-    ("gateway.networking.k8s.io", "Gateway", "gateways", NO_TRAFFIC),
-    ("gateway.networking.k8s.io", "HTTPRoute", "httproutes", NO_TRAFFIC),
-    ("gateway.networking.k8s.io", "GRPCRoute", "grpcroutes", NO_TRAFFIC),
-    ("policy", "PodDisruptionBudget", "poddisruptionbudgets", "so a drain of the host's nodes does not respect it"),
-    ("", "PersistentVolume", "persistentvolumes", "since the host picks each claim's volume"),
-    ("snapshot.storage.k8s.io", "VolumeSnapshot", "volumesnapshots", "so no snapshot is taken"),
+
+/// A kind that people expect to have an effect, and that is not synced.
+struct Unsynced {
+    group: &'static str,
+    kind: &'static str,
+    plural: &'static str,
+    /// The end of the sentence that tells the tenant.
+    effect: &'static str,
+}
+
+const GATEWAY: &str = "gateway.networking.k8s.io";
+const KINDS: [Unsynced; 7] = [
+    Unsynced { group: "networking.k8s.io", kind: "Ingress", plural: "ingresses", effect: NO_TRAFFIC },
+    Unsynced { group: GATEWAY, kind: "Gateway", plural: "gateways", effect: NO_TRAFFIC },
+    Unsynced { group: GATEWAY, kind: "HTTPRoute", plural: "httproutes", effect: NO_TRAFFIC },
+    Unsynced { group: GATEWAY, kind: "GRPCRoute", plural: "grpcroutes", effect: NO_TRAFFIC },
+    Unsynced {
+        group: "policy",
+        kind: "PodDisruptionBudget",
+        plural: "poddisruptionbudgets",
+        effect: "so a drain of the host's nodes does not respect it",
+    },
+    Unsynced {
+        group: "",
+        kind: "PersistentVolume",
+        plural: "persistentvolumes",
+        effect: "since the host picks each claim's volume",
+    },
+    Unsynced {
+        group: "snapshot.storage.k8s.io",
+        kind: "VolumeSnapshot",
+        plural: "volumesnapshots",
+        effect: "so no snapshot is taken",
+    },
 ];
 /// How often to look for a kind that the workspace does not serve.
 const RECHECK: Duration = Duration::from_secs(60);
 
 /// `workspace` is a client that sees only names. It returns only if a watch ends, which none should.
 pub(crate) async fn follow(workspace: &Client) {
-    let watches = KINDS.map(|(group, kind, plural, effect)| {
+    let watches = KINDS.map(|Unsynced { group, kind, plural, effect }| {
         let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", kind), plural);
         follow_kind(workspace, resource, format!("the kind {kind} is not synced to the host, {effect}")).boxed_local()
     });

@@ -23,8 +23,8 @@ pub(crate) fn updated(kind: Kind, live: &DynamicObject, wanted: &DynamicObject) 
     next.labels_mut().extend(wanted.labels().clone());
     next.annotations_mut().extend(wanted.annotations().clone());
 
-    let (spec, wanted_spec) = (next.data.get_mut("spec"), &wanted.data["spec"]);
-    match (kind, spec) {
+    let wanted_spec = &wanted.data["spec"];
+    match (kind, next.data.get_mut("spec")) {
         (Kind::Pod, Some(spec)) => {
             if wanted_spec["activeDeadlineSeconds"].is_number() {
                 take(spec, wanted_spec, &["activeDeadlineSeconds"]);

@@ -61,9 +61,16 @@ impl Watches {
             Kind::NetworkPolicy => self.policies.lock(),
             _ => return,
         };
-        let _ = if exists { keys.insert(key.clone()) } else { keys.remove(key) };
-        let mut settled = self.scheduled.lock();
-        let _ = if exists && scheduled { settled.insert(key.clone()) } else { settled.remove(key) };
+        if exists {
+            keys.insert(key.clone());
+        } else {
+            keys.remove(key);
+        }
+        if exists && scheduled {
+            self.scheduled.lock().insert(key.clone());
+        } else {
+            self.scheduled.lock().remove(key);
+        }
     }
 
     /// Notes the Secrets that a Pod uses, and queues those that have gained their first Pod or lost their last.

@@ -91,10 +91,9 @@ fn doctor_finds_what_cuts_pods_off() {
     let healthy = release.manager("doctor").ok();
     assert!(healthy.contains("gets its DNS settings") && healthy.contains(&format!("nameserver: {shop}/web")));
     let mut stale = pod(&shop, "stale", "");
-    (stale["spec"]["dnsPolicy"], stale["spec"]["dnsConfig"]) = (
-        json!("None"),
-        json!({"nameservers": ["10.96.0.9"], "searches": ["shop.svc.cluster.local", "svc.cluster.local"]}),
-    );
+    stale["spec"]["dnsPolicy"] = json!("None");
+    stale["spec"]["dnsConfig"] =
+        json!({"nameservers": ["10.96.0.9"], "searches": ["shop.svc.cluster.local", "svc.cluster.local"]});
     let egress = json!([{"ports": [{"protocol": "UDP", "port": 53}]}]);
     let port_53 = json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"], "egress": egress}});
     host().apply(json!([stale, object("NetworkPolicy", &shop, "only-53", port_53)]));

@@ -146,7 +146,8 @@ fn a_workspaces_settings_take_effect() {
     becomes(NODES.join(" "), nodes);
     assert_eq!(release.kubectl().get("pdb nameserver-a")["spec"]["maxUnavailable"], 1);
 
-    (spec["unmapped"], spec["replicas"]) = (json!("Forward"), json!(1));
+    spec["unmapped"] = json!("Forward");
+    spec["replicas"] = json!(1);
     release.configure("a", spec);
     becomes("10.96.0.10", || client.resolve("kube-dns.kube-system.svc.cluster.local"));
     assert!(release.kubectl().get("pdb nameserver-a").is_null());

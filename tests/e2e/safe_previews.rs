@@ -136,7 +136,8 @@ fn a_syncers_pod_waits_for_own_and_a_removal_does_not_start_a_pod_that_waits_for
         copy["metadata"]["annotations"] = json!({"workspacedns.dev/synced-from": "pr"});
         copy["spec"]["dnsPolicy"] = json!("None");
         let nameservers = release.kubectl().get("wsdns pr")["status"]["nameservers"].take();
-        copy["spec"]["dnsConfig"] = json!({"nameservers": nameservers, "searches": ["default.svc.cluster.local"]});
+        let searches = ["default.svc.cluster.local", "svc.cluster.local", "cluster.local"];
+        copy["spec"]["dnsConfig"] = json!({"nameservers": [nameservers[0]], "searches": searches});
         host().apply(copy);
         until(|| within(&own).events("WaitingForOwn"), |said| said.contains("a syncer's"));
     };

@@ -42,7 +42,8 @@ fn a_pod_can_be_applied_twice_but_its_dns_settings_still_cannot_change() {
         [("client-side", "apply --validate=false -f -"), ("server-side", "apply --server-side --force-conflicts -f -")]
     {
         let mut pod = pod(a, name, "");
-        (pod["spec"]["dnsPolicy"], pod["spec"]["dnsConfig"]) = (json!("ClusterFirst"), json!({"searches": ["corp"]}));
+        pod["spec"]["dnsPolicy"] = json!("ClusterFirst");
+        pod["spec"]["dnsConfig"] = json!({"searches": ["corp"]});
         let stored = || within(a).get(&format!("pod {name}"))["spec"]["dnsConfig"].take();
         host().feed(how, &pod.to_string()).ok();
         let first = stored();
@@ -89,8 +90,8 @@ fn pods_that_another_webhook_points_at_the_hosts_dns_are_shown_with_that_webhook
     host().apply(object("MutatingWebhookConfiguration", "", &cached, json!({"webhooks": [webhook]})));
     let _remove = Finally(|| drop(host().run(&format!("delete mutatingwebhookconfiguration {cached}"))));
     let mut bypassing = pod(&cached, "bypassing", "");
-    (bypassing["spec"]["dnsPolicy"], bypassing["spec"]["dnsConfig"]) =
-        (json!("None"), json!({"nameservers": ["10.96.0.10"]}));
+    bypassing["spec"]["dnsPolicy"] = json!("None");
+    bypassing["spec"]["dnsConfig"] = json!({"nameservers": ["10.96.0.10"]});
     host().apply(bypassing);
 
     assert!(release.await_condition("a", "PodsServed", "PodsUnserved").contains("bypassing"));
@@ -121,7 +122,8 @@ fn a_host_network_pod_is_warned_only_where_its_nameserver_will_not_admit_it() {
     let Fixture { release, a, b } = &*fixture();
     let is_warned = |namespace: &String| {
         let mut pod = pod(namespace, "on-the-node", "");
-        (pod["spec"]["hostNetwork"], pod["spec"]["dnsPolicy"]) = (json!(true), json!("ClusterFirstWithHostNet"));
+        pod["spec"]["hostNetwork"] = json!(true);
+        pod["spec"]["dnsPolicy"] = json!("ClusterFirstWithHostNet");
         let ran = release.dry_run(&pod);
         assert_eq!(ran.code, 0, "{ran:?}");
         ran.err.contains("Warning: this pod has its node's address")

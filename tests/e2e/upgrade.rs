@@ -130,7 +130,8 @@ fn a_takeover_from_kcp_keeps_the_address_and_fails_no_lookup() {
         sh(&format!("dig +short +time=1 +tries=1 @{address} web.test.svc.cluster.local")).out.trim().to_owned()
     });
     let mut prober = Prober::pod(&ours, "web.test");
-    (prober["spec"]["dnsPolicy"], prober["spec"]["dnsConfig"]) = (json!("None"), json!({"nameservers": [address]}));
+    prober["spec"]["dnsPolicy"] = json!("None");
+    prober["spec"]["dnsConfig"] = json!({"nameservers": [address]});
     let prober = Prober::watch(prober);
 
     release.upgrade(json!({"rolloutSoakSeconds": 0, "source": "kcp", "kcp": {"syncTargetUID": "syncTargetUID"}}));

@@ -3,13 +3,17 @@
 //! It asks the first nameserver of resolv.conf in two ways: from a new port for each query, as glibc does, and from
 //! sockets that it keeps, as nginx does. kube-proxy pins each of those to one pod. Once a second it prints
 //! `answered N kept N lost N`, and each loss gets a line with its time and cause. It stops after an hour.
+//!
+//! When kube-proxy moves a flow, it deletes the flow's conntrack entry. A reply that is under way at that instant comes
+//! from the pod's address and not the Service's, and a resolver drops it. No server can prevent that. The sockets here
+//! are not connected, so they see such a reply, and it gets a line that starts with `cut`.
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test's client fails by panicking")]
 
 use std::{
     cell::Cell,
     collections::BTreeMap,
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -36,12 +40,10 @@ struct Prober {
 }
 
 impl Prober {
-    async fn connect(&self) -> io::Result<UdpSocket> {
+    async fn bind(&self) -> io::Result<UdpSocket> {
         let any: IpAddr =
             if self.server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        let socket = UdpSocket::bind((any, 0)).await?;
-        socket.connect((self.server, 53)).await?;
-        Ok(socket)
+        UdpSocket::bind((any, 0)).await
     }
 
     fn query(&self, id: u16) -> Vec<u8> {
@@ -52,24 +54,35 @@ impl Prober {
 
     fn lose(&self, sent: SystemTime, client: &str, cause: &str) {
         self.lost.update(|count| count + 1);
-        let sent = sent.duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
-        println!("loss at {sent:.3} from {} on {client}: {cause}", self.server);
+        println!("loss at {:.3} from {} on {client}: {cause}", seconds(sent), self.server);
     }
 
-    async fn look_up_from_a_new_port(&self) -> Result<(), Box<dyn std::error::Error>> {
-        let socket = self.connect().await?;
+    /// Counts or reports what became of a query that got a reply.
+    fn judge(&self, sent: SystemTime, client: &str, reply: &Message, from: SocketAddr, answered: &Cell<u64>) {
+        if from.ip() != self.server {
+            let waited = sent.elapsed().unwrap_or_default();
+            println!("cut at {:.3} on {client}: the reply came from {from}, after {waited:.1?}", seconds(sent));
+        } else if reply.answers.is_empty() {
+            self.lose(sent, client, &format!("no address: {}", reply.response_code));
+        } else {
+            answered.update(|count| count + 1);
+        }
+    }
+
+    async fn ask_from_a_new_port(&self) -> Result<(Message, SocketAddr), Box<dyn std::error::Error>> {
+        let socket = self.bind().await?;
         let mut packet = [0; 512];
-        socket.send(&self.query(1)).await?;
-        let length = time::timeout(TIMEOUT, socket.recv(&mut packet)).await??;
-        Ok(check(&Message::from_vec(&packet[..length])?)?)
+        socket.send_to(&self.query(1), (self.server, 53)).await?;
+        let (length, from) = time::timeout(TIMEOUT, socket.recv_from(&mut packet)).await??;
+        Ok((Message::from_vec(&packet[..length])?, from))
     }
 
     async fn use_new_ports(&self) {
         let ticks = stream::unfold(time::interval(self.interval), async |mut pace| Some((pace.tick().await, pace)));
         let look_up = async |_| {
             let sent = SystemTime::now();
-            match self.look_up_from_a_new_port().await {
-                Ok(()) => self.answered.update(|count| count + 1),
+            match self.ask_from_a_new_port().await {
+                Ok((reply, from)) => self.judge(sent, "a new port", &reply, from, &self.answered),
                 Err(cause) => self.lose(sent, "a new port", &cause.to_string()),
             }
         };
@@ -79,7 +92,7 @@ impl Prober {
     async fn keep_a_socket(&self, number: u32) {
         time::sleep(self.interval * number).await;
         let client = format!("kept socket {number}");
-        let socket = self.connect().await.unwrap();
+        let socket = self.bind().await.unwrap();
         let mut pace = time::interval(self.interval * KEPT_SOCKETS);
         pace.set_missed_tick_behavior(time::MissedTickBehavior::Skip);
         let mut waiting = BTreeMap::<u16, SystemTime>::new();
@@ -88,18 +101,11 @@ impl Prober {
         loop {
             tokio::select! {
                 biased;
-                received = socket.recv(&mut packet) => {
-                    let (sent, result) = match received {
-                        Ok(length) => {
-                            let reply = Message::from_vec(&packet[..length]).unwrap();
-                            (waiting.remove(&reply.id), check(&reply))
-                        }
-                        Err(refusal) => (waiting.remove(&next_id), Err(refusal.to_string())),
-                    };
-                    match (sent, result) {
-                        (Some(_), Ok(())) => self.answered_on_kept.update(|count| count + 1),
-                        (Some(sent), Err(cause)) => self.lose(sent, &client, &cause),
-                        (None, _) => {}
+                received = socket.recv_from(&mut packet) => {
+                    let (length, from) = received.unwrap();
+                    let reply = Message::from_vec(&packet[..length]).unwrap();
+                    if let Some(sent) = waiting.remove(&reply.id) {
+                        self.judge(sent, &client, &reply, from, &self.answered_on_kept);
                     }
                 }
                 _ = pace.tick() => {
@@ -108,7 +114,7 @@ impl Prober {
                     }
                     next_id = next_id.wrapping_add(1);
                     let sent = SystemTime::now();
-                    match socket.send(&self.query(next_id)).await {
+                    match socket.send_to(&self.query(next_id), (self.server, 53)).await {
                         Ok(_) => _ = waiting.insert(next_id, sent),
                         Err(refusal) => self.lose(sent, &client, &refusal.to_string()),
                     }
@@ -126,8 +132,8 @@ impl Prober {
     }
 }
 
-fn check(reply: &Message) -> Result<(), String> {
-    if reply.answers.is_empty() { Err(format!("no address: {}", reply.response_code)) } else { Ok(()) }
+fn seconds(time: SystemTime) -> f64 {
+    time.duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
 }
 
 #[tokio::main(flavor = "current_thread")]

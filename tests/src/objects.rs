@@ -7,7 +7,8 @@ use crate::resources::Resource;
 /// An object of a well-known kind, with `fields` beside its metadata. An empty namespace is left out.
 pub fn object(kind: &str, namespace: &str, name: &str, mut fields: Value) -> Value {
     fields["apiVersion"] = json!(Resource::named(kind).api_version);
-    (fields["kind"], fields["metadata"]["name"]) = (json!(kind), json!(name));
+    fields["kind"] = json!(kind);
+    fields["metadata"]["name"] = json!(name);
     if !namespace.is_empty() {
         fields["metadata"]["namespace"] = json!(namespace);
     }

@@ -19,6 +19,8 @@ pub struct Lookups {
     pub answered_on_kept: u64,
     /// A line for each lookup that got none.
     pub losses: Vec<String>,
+    /// A line for each lookup whose reply was under way as kube-proxy deleted its flow. No server can prevent those.
+    pub cuts: Vec<String>,
 }
 
 impl Lookups {
@@ -29,6 +31,7 @@ impl Lookups {
             answered: self.answered - earlier.answered,
             answered_on_kept: self.answered_on_kept - earlier.answered_on_kept,
             losses: self.losses.iter().filter(|loss| !earlier.losses.contains(loss)).cloned().collect(),
+            cuts: self.cuts.iter().filter(|cut| !earlier.cuts.contains(cut)).cloned().collect(),
         }
     }
 
@@ -38,10 +41,11 @@ impl Lookups {
         times().reduce(f64::max).zip(times().reduce(f64::min)).map_or(0.0, |(last, first)| last - first)
     }
 
-    /// Asserts that none was lost.
+    /// Asserts that none was lost, and that no more were cut than chance explains.
     #[track_caller]
     pub fn assert_none_lost(&self) {
         assert!(self.losses.is_empty(), "lost {self}: {:#?}", &self.losses[..self.losses.len().min(20)]);
+        assert!(self.cuts.len() as u64 <= 2 + self.answered / 2000, "{self}: {:#?}", self.cuts);
     }
 }
 
@@ -52,6 +56,7 @@ impl std::iter::Sum for Lookups {
             all.answered += lookups.answered;
             all.answered_on_kept += lookups.answered_on_kept;
             all.losses.extend(lookups.losses);
+            all.cuts.extend(lookups.cuts);
         }
         all
     }
@@ -62,7 +67,8 @@ impl std::fmt::Display for Lookups {
         let lost = self.losses.len() as u64;
         let lost_on_kept = self.losses.iter().filter(|loss| loss.contains("kept socket")).count() as u64;
         write!(f, "{lost} of {}", self.answered + lost)?;
-        write!(f, " ({lost_on_kept} of {} on kept sockets)", self.answered_on_kept + lost_on_kept)
+        write!(f, " ({lost_on_kept} of {} on kept sockets)", self.answered_on_kept + lost_on_kept)?;
+        write!(f, ", and {} cut by kube-proxy", self.cuts.len())
     }
 }
 
@@ -123,6 +129,7 @@ impl Prober {
             lookups.answered += report[1].parse::<u64>().unwrap();
             lookups.answered_on_kept += report[3].parse::<u64>().unwrap();
             lookups.losses.extend(log.lines().filter(|line| line.starts_with("loss")).map(str::to_owned));
+            lookups.cuts.extend(log.lines().filter(|line| line.starts_with("cut")).map(str::to_owned));
         }
         lookups
     }

@@ -25,6 +25,8 @@ pub(super) struct PathCheck {
 }
 
 /// The path in the stored configuration. One in format version 2 has none, until the leader has written it anew.
+///
+/// For as long as it has none, the API server calls `/`, so every path must be answered.
 #[derive(Clone, Copy)]
 enum Stored {
     Secret,

@@ -19,7 +19,7 @@ use crate::{
         hook::{self, Origin, Workload},
         object::Kind,
         problem::{Problem, Reason, Remedy},
-        report::Published,
+        report::ConfigMapVersion,
         rows::claim_of,
         snapshot::{Member, Nameserver, Snapshot},
     },
@@ -130,10 +130,11 @@ async fn confirm_pods(id: &WorkspaceId, nameserver: &Nameserver) -> Result<(), P
     let ready = nameserver.pods_for(nameserver.present_mode()).iter().filter(|pod| pod.ready);
     let others = nameserver.pods().filter(|pod| nameserver.endpoints.routed.contains(&pod.name));
     let pods = BTreeMap::from_iter(ready.chain(others).map(|pod| (&pod.name, pod)));
-    let Some(configmap) = nameserver.objects.get(Kind::ConfigMap).filter(|_| !pods.is_empty()) else {
-        return Err(waiting("the nameserver has no ready pod".into(), None));
+    let configmap = match nameserver.objects.get(Kind::ConfigMap) {
+        Some(configmap) if !pods.is_empty() => configmap,
+        _ => return Err(waiting("the nameserver has no ready pod".into(), None)),
     };
-    let published = Published::of(configmap);
+    let published = ConfigMapVersion::of(configmap);
     let statuses: Vec<Option<Status>> = join_all(pods.values().map(|pod| status_of(pod, id))).await;
     for (pod, status) in pods.keys().zip(statuses) {
         let Some(status) = status else {

@@ -56,7 +56,9 @@ impl Webhook {
         let Some(certificates) = stored().as_deref().and_then(Certificates::read) else { return Ok(Next::Idle) };
 
         let registered = || live(Kind::MutatingWebhookConfiguration, "", &names::webhook_configuration(sync_target));
-        registered().inspect(|configuration| self.path.observe(configuration, Instant::now()));
+        if let Some(configuration) = registered() {
+            self.path.observe(&configuration, Instant::now());
+        }
         let wanted =
             configuration(&replica.flags, &replica.sync_target, certificates.bundle(), registered().as_deref());
         put(replica, &wanted, registered()).await?;

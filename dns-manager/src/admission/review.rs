@@ -18,7 +18,7 @@ use crate::model::{
 
 /// The API server allows 2 KiB of search domains, so only nonsense comes near this.
 const LARGEST_SETTINGS: usize = 8 << 10;
-/// Of a UID or a namespace.
+/// The longest UID or namespace name that a review may have.
 const LONGEST_NAME: usize = 253;
 
 #[derive(Deserialize)]

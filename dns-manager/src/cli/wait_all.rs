@@ -48,7 +48,7 @@ async fn pending(client: &Client, sync_target: &str) -> anyhow::Result<Option<St
         let Owned { live, progress, .. } = Owned::new(Kind::Deployment, deployment, None, false);
         let newest = if live.label(labels::POOL).is_some() { &pool_revision } else { &revision };
         let is_current = live.annotation(labels::REVISION) == Some(newest) && live.label(labels::UPGRADING).is_none();
-        Some(is_current && progress.settled() && progress.available)
+        Some(is_current && progress.is_rolled_out() && progress.available)
     };
     let nameservers = ListParams::default().labels(&format!("{}={}", labels::MANAGED_BY.0, labels::MANAGED_BY.1));
     let all = list::filter_map(&Kind::Deployment.api(client, sync_target), nameservers.clone(), has_rolled_out).await?;

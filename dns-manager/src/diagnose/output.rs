@@ -25,7 +25,8 @@ impl Output {
     pub(super) fn print(&self, preamble: String, mut report: Value, findings: &[Finding]) -> anyhow::Result<bool> {
         let healthy = findings.iter().all(|finding| finding.severity != Severity::Error);
         if self.output == Format::Json {
-            (report["ok"], report["findings"]) = (healthy.into(), serde_json::to_value(findings)?);
+            report["ok"] = healthy.into();
+            report["findings"] = serde_json::to_value(findings)?;
             return daemon::process::print(format!("{report:#}\n")).map(|()| healthy);
         }
         let mut text = preamble;

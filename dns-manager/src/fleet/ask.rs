@@ -15,7 +15,7 @@ use crate::{
     model::{
         object::Kind,
         pod::PodRow,
-        report::{Published, Report, Reports},
+        report::{ConfigMapVersion, Report, Reports},
     },
     plan,
     replica::ask::status_of,
@@ -38,7 +38,7 @@ impl Fleet {
         let index = self.replica.index.lock();
         let after = index.owned(Kind::ConfigMap, before.live.namespace(), before.live.name());
         let after = after.filter(|after| after.live.meta != before.live.meta);
-        let published = Vec::from_iter([before].into_iter().chain(after).map(Published::of));
+        let published = Vec::from_iter([before].into_iter().chain(after).map(ConfigMapVersion::of));
         let old = self.reports.lock().get(id).cloned().unwrap_or_default();
         let report = |(pod, status): (&PodRow, Option<Status>)| {
             let last = old.get(&pod.name).cloned().unwrap_or_default();

@@ -40,7 +40,7 @@ impl Index {
         let can_be_granted =
             |seat: &Seat| self.is_free(seat.port, name) && (has_room(seat.pool) || Some(*seat) == of_service);
         let claims = || of_service.into_iter().chain(of_configmap);
-        let new = || wants_one.then(|| self.vacancy(name)).flatten();
+        let new = || if wants_one { self.vacancy(name) } else { None };
         let seat = claims().find(is_granted).or_else(|| claims().find(can_be_granted)).or_else(new)?;
         // Somebody may have changed the Service's marks or its selector. Either says where it led.
         let selected = || objects.live(Kind::Service)?.field("/spec/selector/app");
@@ -75,7 +75,7 @@ impl Index {
         Some(Seat { pool: (0..=u16::MAX).map(Pool).find(is_open)?, port })
     }
 
-    /// Those of Services come first.
+    /// The claims on a pool's seats, with those on Services before those on ConfigMaps.
     fn claims(&self, pool: Pool) -> Vec<Claim> {
         let of_kind = |kind| {
             self.grouped(kind, Group::ClaimsIn(pool)).into_iter().filter_map(move |((_, name), row)| {
@@ -119,13 +119,13 @@ impl Index {
         self.dependents.set(&pool.backend.owner, addresses.collect());
     }
 
-    /// The workspaces that claim a seat in the pool, but for those that `settled` grants it to.
-    pub(crate) fn claimants(&self, pool: Pool, settled: Option<&Ledger>) -> Vec<WorkspaceId> {
-        let is_settled =
-            |name, row: &Owned| settled.zip(row.claim).is_some_and(|(ledger, seat)| ledger.grants(seat.port, name));
+    /// The workspaces that claim a seat in the pool, but for those that `earlier` grants it to.
+    pub(crate) fn claimants(&self, pool: Pool, earlier: Option<&Ledger>) -> Vec<WorkspaceId> {
+        let was_granted =
+            |name, row: &Owned| earlier.zip(row.claim).is_some_and(|(ledger, seat)| ledger.grants(seat.port, name));
         let claims = self.grouped(Kind::ConfigMap, Group::ClaimsIn(pool)).into_iter();
-        let unsettled = claims.filter(|((_, name), row)| !is_settled(name, row));
-        unsettled.filter_map(|((_, name), _)| self.workspace_of_object(name)).collect()
+        let waiting = claims.filter(|((_, name), row)| !was_granted(name, row));
+        waiting.filter_map(|((_, name), _)| self.workspace_of_object(name)).collect()
     }
 
     /// The seats that a workspace's Service and ConfigMap claim.

@@ -16,7 +16,7 @@ use crate::model::{
     membership::{Membership, Source, Workspace},
     memory::Memory,
     names::{self, ISOLATION_POLICY},
-    object::{Kind, Live, NamedObjects, Owned},
+    object::{Kind, Live, NamedObjects, Owned, record_of},
     owner::Owner,
     report::Reports,
     rows::{NamespaceRow, ServiceRow, parse_all},
@@ -38,6 +38,7 @@ impl Index {
         let declared = Declared {
             spec: Layers { resource: &spec, annotation: annotations.accepted.as_ref() }.merged(),
             unreadable: stored.and_then(|row| row.unreadable.clone()),
+            api_server: self.api_server_of(&workspace),
             stored_resource: stored.map(|row| row.live.clone()),
             resource,
             annotations,
@@ -52,8 +53,7 @@ impl Index {
             Some(BaseHosts::Known(hosts)) => hosts,
             _ => &Hosts::new(),
         };
-        let settings =
-            Settings::resolve_over(&self.flags, base_hosts, &self.with_api_server(id, declared.spec.clone()));
+        let settings = Settings::resolve_over(&self.flags, base_hosts, &with_api_server(&declared));
 
         let nameserver = self.nameserver(&workspace, &declared, &settings, reports);
         let namespaces = self.namespaces_with(members, &workspace, &nameserver, &declared.status);
@@ -93,7 +93,7 @@ impl Index {
             });
         }
         subjects.extend(nameserver.traffic.servers().iter().map(|server| Subject::Address(server.ip())));
-        self.dependents.set(&nameserver.own.owner, subjects);
+        self.dependents.set(&nameserver.dedicated.owner, subjects);
     }
 
     fn installation(&self) -> Installation {
@@ -119,7 +119,7 @@ impl Index {
         let mut nameserver = Nameserver {
             addresses: Addresses::of(&objects, &declared.status),
             wanted_mode: settings.mode,
-            own: self.backend(Owner::Workspace(workspace.id.clone()), name, objects.get(Kind::Deployment)),
+            dedicated: self.backend(Owner::Workspace(workspace.id.clone()), name, objects.get(Kind::Deployment)),
             seating: self.seating(name, &objects, wants_a_seat),
             endpoints: self.endpoints_of(name),
             traffic: Traffic::default(),
@@ -202,18 +202,15 @@ impl Index {
         traffic
     }
 
-    /// A syncer's Service takes the place of the fleet's `kubernetes.default`, unless the workspace shares its own.
-    fn with_api_server(&self, id: &WorkspaceId, mut spec: WorkspaceDNSSpec) -> WorkspaceDNSSpec {
-        const NAME: &str = "kubernetes.default";
-        let mut services = self.services.group(Group::ApiServerOf(id.clone())).map(|(key, _)| key);
-        let service = services.find(|(namespace, _)| *namespace == self.sync_target.namespace);
-        let has_own_share = spec.shares.keys().any(|key| key.eq_ignore_ascii_case(NAME));
-        if let Some((namespace, name)) = service
-            && !has_own_share
-        {
-            spec.shares.insert(NAME.into(), format!("{name}.{namespace}"));
+    /// A syncer's Service, which is remembered once it has gone. Its pods run on with their workspace's tokens, and
+    /// would otherwise send them to the host's API server.
+    fn api_server_of(&self, workspace: &Workspace) -> Option<String> {
+        let sync_target = &self.sync_target.namespace;
+        let mut services = self.services.group(Group::ApiServerOf(workspace.id.clone())).map(|(key, _)| key);
+        match services.find(|(namespace, _)| namespace == sync_target) {
+            Some((namespace, name)) => Some(format!("{name}.{namespace}")),
+            None => record_of(self.owned(Kind::ConfigMap, sync_target, &workspace.object_name)).api_server.clone(),
         }
-        spec
     }
 
     /// The policies in its members, whoever wrote them, and those that it wrote in namespaces that are now nobody's.
@@ -294,4 +291,17 @@ impl Index {
         };
         current.chain(broken).map(member).collect()
     }
+}
+
+/// A syncer's Service takes the place of the fleet's `kubernetes.default`, unless the workspace shares its own.
+fn with_api_server(declared: &Declared) -> WorkspaceDNSSpec {
+    const NAME: &str = "kubernetes.default";
+    let mut spec = declared.spec.clone();
+    let has_own_share = spec.shares.keys().any(|key| key.eq_ignore_ascii_case(NAME));
+    if let Some(service) = &declared.api_server
+        && !has_own_share
+    {
+        spec.shares.insert(NAME.into(), service.clone());
+    }
+    spec
 }

@@ -42,8 +42,8 @@ impl Identity {
         let mut params = CertificateParams::new([format!("{}.{sync_target}.svc", names::MANAGER)])?;
         params.distinguished_name.push(DnType::CommonName, names::MANAGER);
         let year = i32::from(now.to_zoned(TimeZone::UTC).year());
-        (params.not_before, params.not_after) =
-            (date_time_ymd(year - 1, 1, 1), date_time_ymd(year + VALID_YEARS, 1, 1));
+        params.not_before = date_time_ymd(year - 1, 1, 1);
+        params.not_after = date_time_ymd(year + VALID_YEARS, 1, 1);
         let key = KeyPair::generate()?;
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }

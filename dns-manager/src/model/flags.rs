@@ -86,7 +86,7 @@ pub(crate) struct Flags {
     #[command(flatten, next_help_heading = "Pools")]
     pub(crate) pools: Pools,
     #[command(flatten, next_help_heading = "Admission")]
-    pub(crate) admission: Admission,
+    pub(crate) admission: AdmissionFlags,
     #[command(flatten, next_help_heading = "Network policies")]
     pub(crate) network: Network,
 }
@@ -206,7 +206,7 @@ pub(crate) struct PodOptions {
 }
 
 #[derive(Clone, Debug, Args)]
-pub(crate) struct Admission {
+pub(crate) struct AdmissionFlags {
     /// Serve the pod webhook, behind the Service named dns-manager
     #[arg(id = "admission", long = "admission", env = "ADMISSION", value_name = "BOOL", default_value_t = false)]
     #[arg(num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
@@ -224,7 +224,7 @@ pub(crate) struct Admission {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Isolation {
+pub(crate) enum IsolationMode {
     /// Not available; the manager needs no rights for it
     Disabled,
     /// For workspaces that set spec.isolation
@@ -237,7 +237,7 @@ pub(crate) enum Isolation {
 pub(crate) struct Network {
     /// Which workspaces get an isolation policy in each namespace
     #[arg(long, env = "ISOLATION", default_value = "disabled", ignore_case = true)]
-    pub(crate) isolation: Isolation,
+    pub(crate) isolation: IsolationMode,
     /// Who else may reach isolated pods, as a JSON list of NetworkPolicy peers
     #[arg(long, env = "ISOLATION_PEERS", default_value = "[]", value_name = "JSON", value_parser = parse_json::<Peers>)]
     pub(crate) isolation_peers: Peers,
@@ -296,7 +296,7 @@ impl Flags {
     pub(crate) fn enables(&self, feature: Feature) -> bool {
         match feature {
             Feature::Admission => self.admission.enabled,
-            Feature::Isolation => self.network.isolation != Isolation::Disabled,
+            Feature::Isolation => self.network.isolation != IsolationMode::Disabled,
         }
     }
 

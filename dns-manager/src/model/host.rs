@@ -22,7 +22,7 @@ pub(crate) struct HostNetwork {
     pub(crate) dns_pods: Vec<ServicePods>,
     /// Where the host's DNS listens outside the pod network.
     pub(crate) dns_addresses: BTreeSet<SocketAddr>,
-    /// Those of them that are known to be a node's.
+    /// The addresses of the host's DNS that are known to be a node's.
     pub(crate) node_addresses: BTreeSet<IpAddr>,
     pub(crate) has_cilium: bool,
     pub(crate) api_addresses: BTreeSet<SocketAddr>,

@@ -4,15 +4,13 @@
 //! in its ledger, which is its own ConfigMap and all that its pods go by. The API server orders the writes to that one
 //! object, so no port is ever two workspaces', whatever a leader believes.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
 pub(crate) use daemon::nameserver::POOL_PORTS as PORTS;
-use k8s_openapi::jiff::Timestamp;
+pub(crate) use dns_record::Ledger;
 use sha2::{Digest, Sha256};
 
 use super::problem::Problem;
-
-const RESTING: &str = "resting-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Pool(pub(crate) u16);
@@ -44,35 +42,10 @@ pub(crate) fn ports_for(sync_target: &str, name: &str) -> impl Iterator<Item = u
     PORTS.skip(start).chain(PORTS.take(start))
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Ledger {
-    /// Each with the name of the workspace's objects.
-    pub(crate) seats: BTreeMap<u16, String>,
-    /// The ports that have been given back, each with when.
-    pub(crate) resting: BTreeMap<u16, Timestamp>,
-}
-
-impl Ledger {
-    pub(crate) fn read(data: &BTreeMap<String, String>) -> Self {
-        let resting =
-            |(key, since): (&String, &String)| Some((key.strip_prefix(RESTING)?.parse().ok()?, since.parse().ok()?));
-        Self { seats: daemon::nameserver::seats(data), resting: data.iter().filter_map(resting).collect() }
-    }
-
-    pub(crate) fn data(&self) -> BTreeMap<String, String> {
-        let resting = self.resting.iter().map(|(port, since)| (format!("{RESTING}{port}"), since.to_string()));
-        self.seats.iter().map(|(port, name)| (port.to_string(), name.clone())).chain(resting).collect()
-    }
-
-    pub(crate) fn grants(&self, port: u16, name: &str) -> bool {
-        self.seats.get(&port).is_some_and(|seated| seated == name)
-    }
-}
-
 /// One workspace's claim, as its pool sees it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Claim {
-    /// Of the workspace's objects.
+    /// The name of the claiming workspace's objects.
     pub(crate) name: String,
     pub(crate) port: u16,
     /// Whether its Service leads there. Such a claim is granted even in a full pool, as after the loss of the ledger.

@@ -16,14 +16,14 @@ use super::{
 const GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 /// One version of the ConfigMap.
-pub(crate) struct Published {
+pub(crate) struct ConfigMapVersion {
     version: Option<String>,
     digest: String,
     settings: Option<Settings>,
     namespaces: MappingData,
 }
 
-impl Published {
+impl ConfigMapVersion {
     pub(crate) fn of(configmap: &Owned) -> Self {
         let record = record_of(Some(configmap));
         let mut namespaces = record.own_entries();
@@ -60,7 +60,7 @@ pub(crate) struct Report {
     pub(crate) asked_at_version: Option<String>,
     /// The namespace entries of the last published mapping that it was seen to hold.
     pub(crate) namespaces: MappingData,
-    /// The settings that it last said it serves, if it follows the ConfigMap's.
+    /// The settings that the pod last said it serves.
     pub(crate) settings: Option<Settings>,
     /// For a pool's pod: the port on which it last said that it serves the workspace.
     pub(crate) port: Option<u16>,
@@ -78,7 +78,7 @@ impl Report {
     ///
     /// `published` has the versions from before and after the question. A mapping that keeps changing might never match
     /// just one.
-    pub(crate) fn next(&self, status: Option<&Status>, published: &[Published], now: Timestamp) -> Self {
+    pub(crate) fn next(&self, status: Option<&Status>, published: &[ConfigMapVersion], now: Timestamp) -> Self {
         let settings = status.and_then(|status| parse_live(status.settings.as_deref()));
         let held = status.and_then(|status| published.iter().rfind(|published| published.is_held_by(status)));
         let fault = match (status, held) {

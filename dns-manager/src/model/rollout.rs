@@ -15,7 +15,7 @@ pub(crate) enum Place {
     None,
     /// It counts against the limit.
     Turn,
-    /// With the Deployment last seen, so that deleting it or its annotations does not put a bad image in its place.
+    /// The owner waits for a turn. Its last Deployment is remembered, so deleting that brings no new image in early.
     Waiting { deployment: Option<Arc<Live>>, is_serving: bool },
 }
 

@@ -50,8 +50,14 @@ impl Shape {
         Self(&self.0["items"])
     }
 
-    fn of_entries(self) -> Self {
-        Self(&self.0["additionalProperties"])
+    /// The spelling and the shape of one key of a map, or of one field of a setting that has several.
+    fn of_entry(self, key: &str) -> Result<(String, Self), String> {
+        let Some(fields) = self.0["properties"].as_object() else {
+            return Ok((key.to_owned(), Self(&self.0["additionalProperties"])));
+        };
+        let field = fields.iter().find(|(name, _)| name.eq_ignore_ascii_case(key));
+        let field = field.ok_or_else(|| not_one_of(key, fields.keys().map(String::as_str)));
+        field.map(|(name, schema)| (name.clone(), Self(schema)))
     }
 
     /// A text in the spelling of the schema, if that lists the texts that are allowed.
@@ -83,7 +89,8 @@ impl Shape {
             self.of_items().check_size(&format!("an entry of {path}"), item)?;
         }
         for (key, entry) in value.as_object().into_iter().flatten() {
-            self.of_entries().check_size(&format!("{path}.{key:.260}"), entry)?;
+            let (_, shape) = self.of_entry(key).map_err(anyhow::Error::msg)?;
+            shape.check_size(&format!("{path}.{key:.260}"), entry)?;
         }
         Ok(())
     }
@@ -140,8 +147,24 @@ impl<'de> Visitor<'de> for Shape {
         }
         let mut entries = Map::new();
         while let Some(key) = map.next_key::<String>()? {
-            entries.insert(key, map.next_value_seed(self.of_entries())?);
+            let (key, shape) = self.of_entry(&key).map_err(A::Error::custom)?;
+            entries.insert(key, map.next_value_seed(shape)?);
         }
         Ok(entries.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_with_fields_of_its_own_is_spelled_and_checked_like_the_others() {
+        let fields = json!({"mode": {"type": "string", "enum": ["Audit"]}, "allow": {"type": "array", "maxItems": 1}});
+        let shape = Shape(Box::leak(json!({"type": "object", "properties": fields}).into()));
+        let read = |value: Value| shape.deserialize(value).map_err(|error| error.to_string());
+        assert_eq!(read(json!({"MODE": "audit", "allow": "a"})), Ok(json!({"mode": "Audit", "allow": ["a"]})));
+        assert_eq!(read(json!({"mod": "Audit"})), Err(r#""mod" is not one of allow, mode"#.into()));
+        assert!(shape.check_size("x", &json!({"allow": [1, 2]})).unwrap_err().to_string().starts_with("x.allow has 2"));
     }
 }

@@ -10,7 +10,7 @@ use dns_gate::{Clients, Mode, OneOrMany, Unmapped, WorkspaceDNSSpec};
 use dns_mapping::{Entry, HostPattern, HostTarget, Hosts, WorkspaceKey, Zone, parse_server};
 
 use super::{
-    flags::{Flags, Isolation, NameserverFlags},
+    flags::{Flags, IsolationMode, NameserverFlags},
     pool::PORTS,
     problem::{Problem, Reason, Remedy},
 };
@@ -29,7 +29,7 @@ pub(crate) struct Settings {
     pub(crate) own: Option<BTreeSet<WorkspaceKey>>,
     /// The stub zones, hosts and entries of `own` that cannot be used.
     pub(crate) invalid: Vec<Problem>,
-    /// Those of the workspace's own hosts and `own`. Without them, a name would lead to the real host or to the base.
+    /// The problems with the workspace's `hosts` and `own`. Without them, a name leads to the real host or the base.
     pub(crate) invalid_overrides: Vec<Problem>,
     pub(crate) invalid_shares: Vec<Problem>,
 }
@@ -76,7 +76,7 @@ impl Settings {
             mode,
             replicas: spec.replicas.unwrap_or(flags.replicas),
             clients: spec.clients.unwrap_or(default_clients),
-            isolation: spec.isolation.unwrap_or(flags.network.isolation == Isolation::OptOut),
+            isolation: spec.isolation.unwrap_or(flags.network.isolation == IsolationMode::OptOut),
             own,
             invalid,
             invalid_overrides,

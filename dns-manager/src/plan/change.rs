@@ -62,7 +62,9 @@ impl<'a> Changes<'a> {
 
     /// Deletes one of the nameserver's objects, if it has it.
     pub(super) fn remove(&mut self, kind: Kind) {
-        self.objects.get(kind).inspect(|object| self.delete(kind, &object.live));
+        if let Some(object) = self.objects.get(kind) {
+            self.delete(kind, &object.live);
+        }
     }
 
     pub(super) fn write(&mut self, desired: &Desired, live: Option<&Arc<Live>>) {

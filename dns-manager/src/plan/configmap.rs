@@ -25,15 +25,15 @@ pub(super) fn with_bookkeeping(
     flags: &Flags,
     now: Timestamp,
 ) -> Record {
-    let Nameserver { own, endpoints, addresses, .. } = nameserver;
+    let Nameserver { dedicated, endpoints, addresses, .. } = nameserver;
     let successors = nameserver.pods_for(nameserver.present_mode());
-    let is_served = endpoints.serving || own.has_terminating_pod();
+    let is_served = endpoints.serving || dedicated.has_terminating_pod();
     Record {
         addresses: Some(addresses.pinned.clone()),
         served_namespaces: Some(namespaces.served()),
         defaults: Some(rollout::defaults_hash(flags)),
         empty_since: empty_since(namespaces, nameserver.record(), now),
-        handover: Handover { is_served, ..handover::of(own, successors, endpoints, now) },
+        handover: Handover { is_served, ..handover::of(dedicated, successors, endpoints, now) },
         ..served
     }
 }

@@ -53,7 +53,7 @@ pub(super) fn all_hold_the_mapping(nameserver: &Nameserver, mode: Mode) -> bool 
     ready().next().is_some() && ready().all(holds)
 }
 
-/// What each ready pod that follows the ConfigMap's settings last said that it serves.
+/// What each ready pod last said that it serves.
 pub(super) fn reported_settings(nameserver: &Nameserver) -> impl Iterator<Item = &Settings> {
     reports(nameserver).filter_map(|(_, report)| report?.settings.as_ref())
 }
@@ -117,7 +117,7 @@ mod tests {
     use super::*;
     use crate::{
         fixture::Cluster,
-        model::report::{Published, Reports},
+        model::report::{ConfigMapVersion, Reports},
     };
 
     fn digest(entries: &[(&str, &str)]) -> String {
@@ -129,8 +129,8 @@ mod tests {
         let mut cluster = Cluster::new("");
         cluster.object(Kind::ConfigMap, "a", json!({"metadata": {"resourceVersion": "2"}, "data": {"shop": "h1"}}));
         let mut nameserver = cluster.snapshot("a").nameserver;
-        nameserver.own.pods = vec![PodRow { name: "p".into(), ready: true, ..PodRow::default() }];
-        let published = [Published::of(nameserver.objects.get(Kind::ConfigMap).unwrap())];
+        nameserver.dedicated.pods = vec![PodRow { name: "p".into(), ready: true, ..PodRow::default() }];
+        let published = [ConfigMapVersion::of(nameserver.objects.get(Kind::ConfigMap).unwrap())];
         let shop = Entry::new("shop", "h1").unwrap();
         assert!(needs_asking(&nameserver) && !confirms(&nameserver, &shop));
 

@@ -37,7 +37,7 @@ mod tests {
 
     #[test]
     fn a_terminating_pod_is_named_as_replaced_only_once_another_is_ready_and_in_the_service() {
-        let mut backend = Cluster::new("").snapshot("a").nameserver.own;
+        let mut backend = Cluster::new("").snapshot("a").nameserver.dedicated;
         backend.pods = vec![PodRow { name: "old".into(), terminating: true, ..PodRow::default() }];
         let crash = Crash { at: Timestamp::UNIX_EPOCH, problem: Problem::new(Reason::Crashing, "", None) };
         for (ready, serving, last_crash, is_replaced) in [

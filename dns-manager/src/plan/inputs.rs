@@ -8,14 +8,14 @@ use super::{
 };
 use crate::model::{memory::Memory, object::Kind, rollout::Place, snapshot::Snapshot};
 
-pub(super) fn service(snapshot: &Snapshot) -> service::Sources<'_> {
+pub(super) fn service(snapshot: &Snapshot) -> service::ServiceInputs<'_> {
     let Snapshot { installation, nameserver, namespaces, .. } = snapshot;
-    service::Sources { nameserver, namespaces, port: installation.flags.nameserver.port }
+    service::ServiceInputs { nameserver, namespaces, port: installation.flags.nameserver.port }
 }
 
-pub(super) fn names(snapshot: &Snapshot) -> preview::Sources<'_> {
+pub(super) fn names(snapshot: &Snapshot) -> preview::NamesInputs<'_> {
     let Snapshot { workspace, declared, settings, namespaces, base, nameserver, memory, .. } = snapshot;
-    preview::Sources {
+    preview::NamesInputs {
         workspace: &workspace.id,
         declared,
         settings,
@@ -27,16 +27,16 @@ pub(super) fn names(snapshot: &Snapshot) -> preview::Sources<'_> {
     }
 }
 
-pub(super) fn nameserver_policy(snapshot: &Snapshot) -> nameserver_policy::Sources<'_> {
+pub(super) fn nameserver_policy(snapshot: &Snapshot) -> nameserver_policy::PolicyInputs<'_> {
     let Snapshot { installation, nameserver, namespaces, settings, .. } = snapshot;
     let network = &installation.flags.network;
-    nameserver_policy::Sources { nameserver, namespaces, settings, host: &installation.host, network }
+    nameserver_policy::PolicyInputs { nameserver, namespaces, settings, host: &installation.host, network }
 }
 
-pub(super) fn isolation(snapshot: &Snapshot) -> isolation::Sources<'_> {
+pub(super) fn isolation(snapshot: &Snapshot) -> isolation::IsolationInputs<'_> {
     let Snapshot { installation, workspace, namespaces, base, nameserver, isolation, .. } = snapshot;
     let of_base = base.as_ref().map_or(&[][..], |base| &base.members);
-    isolation::Sources { installation, workspace: &workspace.id, namespaces, of_base, nameserver, isolation }
+    isolation::IsolationInputs { installation, workspace: &workspace.id, namespaces, of_base, nameserver, isolation }
 }
 
 pub(super) fn cleanup(snapshot: &Snapshot) -> Cleanup<'_> {
@@ -61,13 +61,13 @@ fn policies(snapshot: &Snapshot) -> Policies {
     let nameserver = &snapshot.nameserver;
     // Only a Service that is still to be switched waits for the policies, so most plans need not compare them.
     if nameserver.present_mode() == nameserver.wanted_mode {
-        Policies::Settled
-    } else if !nameserver_policy(snapshot).is_settled(nameserver.held_seat()) {
+        Policies::InPlace
+    } else if !nameserver_policy(snapshot).is_in_place(nameserver.held_seat()) {
         Policies::NameserverBehind
-    } else if !isolation(snapshot).is_settled(nameserver.held_seat()) {
+    } else if !isolation(snapshot).is_in_place(nameserver.held_seat()) {
         Policies::IsolationBehind
     } else {
-        Policies::Settled
+        Policies::InPlace
     }
 }
 

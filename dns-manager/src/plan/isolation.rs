@@ -34,7 +34,7 @@ use crate::model::{
 };
 
 /// What a workspace's isolation policies are made from.
-pub(super) struct Sources<'a> {
+pub(super) struct IsolationInputs<'a> {
     pub(super) installation: &'a Installation,
     pub(super) workspace: &'a WorkspaceId,
     pub(super) namespaces: &'a Namespaces,
@@ -44,7 +44,7 @@ pub(super) struct Sources<'a> {
     pub(super) isolation: &'a Isolation,
 }
 
-impl<'a> Sources<'a> {
+impl<'a> IsolationInputs<'a> {
     /// Plans the policies. Returns the member namespaces in which somebody else's policy has the name.
     pub(super) fn plan(&self, seat: Option<Seat>, changes: &mut Changes<'_>) -> Vec<&'a str> {
         let Some(policy) = self.policy(seat) else {
@@ -78,7 +78,7 @@ impl<'a> Sources<'a> {
     }
 
     /// Whether no policy needs a write, be it one that the API server has refused.
-    pub(super) fn is_settled(&self, seat: Option<Seat>) -> bool {
+    pub(super) fn is_in_place(&self, seat: Option<Seat>) -> bool {
         let no_attempts = Attempts::default();
         let mut changes = Changes::new(&self.nameserver.objects, &no_attempts);
         self.plan(seat, &mut changes);
@@ -133,14 +133,14 @@ impl<'a> Sources<'a> {
 
     /// To the pods of both back ends, and to the Service's address for the plugins that judge that.
     fn to_nameserver(&self, seat: Option<Seat>) -> Vec<Egress> {
-        let Nameserver { own, traffic, addresses, .. } = self.nameserver;
+        let Nameserver { dedicated, traffic, addresses, .. } = self.nameserver;
         let to_pods = |name: &str, ports: BTreeSet<u16>| Egress {
-            to: Some(vec![rules::pods(&own.namespace, pod_template::selector(name))]),
+            to: Some(vec![rules::pods(&dedicated.namespace, pod_template::selector(name))]),
             ports: Some(rules::ports(DNS, ports)),
         };
         let mut egress = Vec::new();
-        if self.nameserver.may_have_own_pods() {
-            egress.push(to_pods(&own.name, traffic.ports.clone()));
+        if self.nameserver.may_have_dedicated_pods() {
+            egress.push(to_pods(&dedicated.name, traffic.ports.clone()));
         }
         if let Some(seat) = seat {
             egress.push(to_pods(&seat.pool.to_string(), [seat.port].into()));

@@ -9,7 +9,7 @@ use super::{freshness, time::remaining};
 use crate::model::{labels, object::Kind, snapshot::Nameserver};
 
 /// How long a network plugin gets to enforce a changed policy. Learning of a new pod takes it longer.
-const POLICY_LAG: Duration = Duration::from_millis(1500);
+const RULE_LAG: Duration = Duration::from_millis(1500);
 
 pub(super) struct Publication {
     /// For the ConfigMap.
@@ -20,20 +20,18 @@ pub(super) struct Publication {
 
 /// A new stub server is published only after the policy has let queries out to it, and shut strangers out, for a while.
 pub(super) fn publication(nameserver: &Nameserver, wanted: Settings, now: Timestamp) -> Publication {
-    let is_guarded = nameserver.pods().next().is_some() && nameserver.objects.may_write(Kind::NetworkPolicy);
-    let published = nameserver
-        .record()
-        .parsed_settings()
-        .cloned()
-        .filter(|published| is_guarded && adds_a_server(&wanted, published));
-    let Some(mut published) = published else { return Publication { settings: wanted, held_back: None } };
+    let has_a_policy = nameserver.pods().next().is_some() && nameserver.objects.may_write(Kind::NetworkPolicy);
+    let mut published = match nameserver.record().parsed_settings() {
+        Some(published) if has_a_policy && adds_a_server(&wanted, published) => published.clone(),
+        _ => return Publication { settings: wanted, held_back: None },
+    };
 
     published.unmapped = wanted.unmapped;
     published.hosts.clone_from(&wanted.hosts);
     let json = wanted.to_json();
     let note = nameserver.objects.live(Kind::NetworkPolicy).and_then(|policy| policy.annotation(labels::NEXT_SETTINGS));
     let since = note.and_then(|note| note.strip_suffix(&json)?.trim_end().parse().ok()).unwrap_or(now);
-    match remaining(POLICY_LAG, since, now) {
+    match remaining(RULE_LAG, since, now) {
         Some(wait) => Publication { settings: published, held_back: Some((format!("{since} {json}"), wait)) },
         None => Publication { settings: wanted, held_back: None },
     }

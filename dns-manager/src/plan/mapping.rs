@@ -26,7 +26,7 @@ pub(super) fn holds(data: &MappingData, entry: &Entry) -> bool {
 
 /// The mapping without a base, and why it lacks whatever was asked for.
 pub(super) fn desired(members: &[Member], settings: &Settings, nameserver: &Nameserver) -> (MappingData, Vec<Problem>) {
-    let Backend { name: object_name, namespace: sync_target, .. } = &nameserver.own;
+    let Backend { name: object_name, namespace: sync_target, .. } = &nameserver.dedicated;
     let published = nameserver.record().own_entries();
     let mut problems = Vec::new();
     let mut data = own_names(members, &published, &mut problems);

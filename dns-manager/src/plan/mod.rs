@@ -56,7 +56,7 @@ const CRASH_RECHECK: Duration = Duration::from_secs(10);
 pub(crate) struct Plan {
     /// To carry out in order. What they lead to is the next plan's to decide.
     pub(crate) changes: Vec<Change>,
-    /// For the leader to remember, before it makes any change.
+    /// The workspace's place in the rollout, which the leader records before it makes any change.
     pub(crate) place: Place,
     pub(crate) serving_since: Option<Timestamp>,
     pub(crate) undeclared_since: Option<Timestamp>,
@@ -80,16 +80,13 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let status = status::status(snapshot, &objects, proxy_delay.is_none(), now);
     let is_status_new = declared.resource.is_some() && status != declared.status;
 
-    // A turn that could not be recorded must not hold up the others.
-    let is_turn_unused =
-        objects.changes.is_empty() && objects.place == Place::Turn && !rollout::has_turn(&nameserver.objects);
     Plan {
         announcements: announcements(snapshot, &status, now),
         next: next_look(snapshot, &objects, proxy_delay),
         ask_pods: freshness::needs_asking(nameserver),
         status: is_status_new.then_some(status),
+        place: rollout::place_to_keep(objects.place, &nameserver.objects, !objects.changes.is_empty()),
         changes: objects.changes,
-        place: if is_turn_unused { Place::None } else { objects.place },
         serving_since,
         undeclared_since: objects.undeclared_since,
         refusals: objects.refusals,

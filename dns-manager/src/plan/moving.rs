@@ -1,7 +1,15 @@
 //! A workspace's move from its own pods to a pool, or back. Its address stays, and no lookup is lost.
 //!
 //! The [`Phase`] is first observed, from the cluster's objects alone, and only then acted on. So a new leader carries
-//! on where the last one stopped, and a move may be reversed at any point.
+//! on where the last one stopped, and a move may be reversed at any point. `follow_settings` in
+//! `objects.rs` makes the writes that a phase calls for. Both back ends follow the mapping all the while.
+//!
+//! - A **back end** is the pods that the Service can lead to: the workspace's dedicated pods, or a pool's.
+//! - A **seat** is a pool and a port in it. The workspace claims one on its ConfigMap, and holds it once the pool's
+//!   ledger grants it.
+//! - A **turn** is one of the few places for workspaces that move or upgrade at once. It bounds the harm of a bad new
+//!   back end, so it ends as soon as that back end serves.
+//! - A back end whose Deployment is new must also **soak**: run for `rolloutSoakSeconds` without a crash.
 //!
 //! A move into a running pool, with the default lame duck of 15 s:
 //!
@@ -31,7 +39,7 @@ use crate::model::{
 };
 
 /// How long every node's network plugin gets to let queries through to the new back end.
-const POLICY_LAG: Duration = Duration::from_secs(3);
+const NEW_POD_LAG: Duration = Duration::from_secs(3);
 
 /// All that a move's phase is observed from.
 pub(super) struct Move<'a> {
@@ -48,7 +56,7 @@ pub(super) enum Policies {
     NameserverBehind,
     /// The isolation policy of a member namespace needs a write.
     IsolationBehind,
-    Settled,
+    InPlace,
 }
 
 /// What the leader remembers of the turns, which bound how many workspaces move or upgrade at once.
@@ -91,27 +99,34 @@ pub(super) enum Blocker {
 pub(super) enum Draining {
     /// An EndpointSlice still names a pod of the old back end.
     EndpointSlices,
-    /// None has `since`, and kube-proxy gets as long to follow as it does for a pod that stops.
+    /// No slice has named an old pod since that time. kube-proxy now gets the lame-duck period to follow.
     KubeProxy { since: Timestamp, wait: Duration },
 }
 
 /// What becomes of the workspace's own Deployment.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum OwnPods {
+pub(super) enum DedicatedPods {
     Run,
     /// They stay as they are until the move has ended. To upgrade them would only take time.
     Freeze,
     Remove,
 }
 
+/// What decides the workspace's place among those that wait for a turn or have one.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum PlaceBy {
+    Move(Place),
+    /// The move needs no turn, and the dedicated pods may need one for an upgrade.
+    Rollout,
+}
+
 /// What a phase calls for.
 #[derive(Clone, Debug)]
 pub(super) struct Placement {
-    pub(super) own_pods: OwnPods,
+    pub(super) dedicated_pods: DedicatedPods,
     /// The seat to claim or to keep.
     pub(super) seat: Option<Seat>,
-    /// `None` leaves the place to the rollout of the fleet's settings.
-    pub(super) place: Option<Place>,
+    pub(super) place: PlaceBy,
     pub(super) progress: Option<MoveProgress>,
 }
 
@@ -143,7 +158,7 @@ impl Move<'_> {
         if self.nameserver.pods_for(self.nameserver.wanted_mode).iter().any(|pod| pod.has_crashed_lately(now)) {
             return Phase::Starting(Blocker::Crashes);
         }
-        if self.policies != Policies::Settled {
+        if self.policies != Policies::InPlace {
             return Phase::Starting(Blocker::Policies);
         }
         let holds_mapping = self.holds_mapping();
@@ -153,7 +168,7 @@ impl Move<'_> {
             None if holds_mapping => now,
             None => return Phase::Starting(Blocker::Mapping),
         };
-        let wait = remaining(POLICY_LAG, since, now).max(self.remaining_soak(now));
+        let wait = remaining(NEW_POD_LAG, since, now).max(self.remaining_soak(now));
         Phase::Confirmed { since, wait, still_holds_mapping: holds_mapping }
     }
 
@@ -191,13 +206,13 @@ impl Move<'_> {
         let to = self.nameserver.wanted_mode;
         let is_pooled = to == Mode::Pooled;
         // A pooled workspace has no part in the rollout of the fleet's settings.
-        let without_turn = is_pooled.then_some(Place::None);
+        let without_turn = if is_pooled { PlaceBy::Move(Place::None) } else { PlaceBy::Rollout };
 
-        let own_pods = match phase {
-            Phase::Queued => self.own_pods_as_they_are(),
-            _ if !is_pooled => OwnPods::Run,
-            Phase::Settled { .. } => OwnPods::Remove,
-            _ => self.own_pods_as_they_are(),
+        let dedicated_pods = match phase {
+            Phase::Queued => self.dedicated_pods_as_they_are(),
+            _ if !is_pooled => DedicatedPods::Run,
+            Phase::Settled { .. } => DedicatedPods::Remove,
+            _ => self.dedicated_pods_as_they_are(),
         };
         let seat = match phase {
             Phase::Settled { .. } if !is_pooled => None,
@@ -205,12 +220,12 @@ impl Move<'_> {
             _ => self.nameserver.seat(),
         };
         let place = match phase {
-            Phase::Queued => Some(Place::Waiting { deployment: None, is_serving: true }),
+            Phase::Queued => PlaceBy::Move(Place::Waiting { deployment: None, is_serving: true }),
             Phase::Starting(_) | Phase::Confirmed { .. } if self.nameserver.endpoints.serving || self.has_turn() => {
-                Some(Place::Turn)
+                PlaceBy::Move(Place::Turn)
             }
-            Phase::Starting(_) | Phase::Confirmed { .. } => Some(Place::None),
-            Phase::Switched(Draining::EndpointSlices) if self.is_turn_recorded() => Some(Place::Turn),
+            Phase::Starting(_) | Phase::Confirmed { .. } => PlaceBy::Move(Place::None),
+            Phase::Switched(Draining::EndpointSlices) if self.is_turn_recorded() => PlaceBy::Move(Place::Turn),
             Phase::Switched(_) | Phase::Settled { .. } => without_turn,
         };
         let progress = match phase {
@@ -220,25 +235,29 @@ impl Move<'_> {
             }
             _ => None,
         };
-        Placement { own_pods, seat, place, progress }
+        Placement { dedicated_pods, seat, place, progress }
     }
 
     fn has_old_backend(&self) -> bool {
         match self.nameserver.wanted_mode {
-            Mode::Pooled => self.own_pods_as_they_are() != OwnPods::Remove,
+            Mode::Pooled => self.dedicated_pods_as_they_are() != DedicatedPods::Remove,
             Mode::Dedicated => self.nameserver.seating.is_some(),
         }
     }
 
-    /// What keeps the workspace's own pods, or their absence, as the Service needs them.
-    fn own_pods_as_they_are(&self) -> OwnPods {
-        if self.nameserver.own.deployment.is_some() {
-            return OwnPods::Freeze;
+    /// Freezes the dedicated Deployment, or makes it anew if the Service still selects it.
+    fn dedicated_pods_as_they_are(&self) -> DedicatedPods {
+        if self.nameserver.dedicated.deployment.is_some() {
+            return DedicatedPods::Freeze;
         }
         let selected: Option<String> =
             self.nameserver.objects.live(Kind::Service).and_then(|live| live.field("/spec/selector/app"));
         // The Service leads to a Deployment that somebody has deleted.
-        if selected.as_ref() == Some(&self.nameserver.own.name) { OwnPods::Run } else { OwnPods::Remove }
+        if selected.as_ref() == Some(&self.nameserver.dedicated.name) {
+            DedicatedPods::Run
+        } else {
+            DedicatedPods::Remove
+        }
     }
 
     fn is_turn_recorded(&self) -> bool {
@@ -249,7 +268,7 @@ impl Move<'_> {
         self.is_turn_recorded() || self.turn == Turn::Given
     }
 
-    /// Whether the new back end's ready pods have all said that they hold the mapping.
+    /// Whether the new back end's ready pods hold the mapping. A dedicated pod that cannot be asked is trusted.
     fn holds_mapping(&self) -> bool {
         let mode = self.nameserver.wanted_mode;
         let is_granted = self.nameserver.seating.as_ref().is_some_and(|seating| seating.is_granted);
@@ -299,6 +318,6 @@ impl Placement {
     /// Claims the seat, and records the turn, on the workspace's ConfigMap.
     pub(super) fn mark(&self, configmap: Desired) -> Desired {
         let marked = configmap.claim(self.seat);
-        if self.place == Some(Place::Turn) { marked.label(labels::UPGRADING, "true") } else { marked }
+        if self.place == PlaceBy::Move(Place::Turn) { marked.label(labels::UPGRADING, "true") } else { marked }
     }
 }

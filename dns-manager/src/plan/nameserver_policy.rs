@@ -23,7 +23,7 @@ use crate::model::{
 };
 
 /// What a workspace's nameserver policy is made from.
-pub(super) struct Sources<'a> {
+pub(super) struct PolicyInputs<'a> {
     pub(super) nameserver: &'a Nameserver,
     pub(super) namespaces: &'a Namespaces,
     pub(super) settings: &'a Settings,
@@ -31,31 +31,31 @@ pub(super) struct Sources<'a> {
     pub(super) network: &'a Network,
 }
 
-impl Sources<'_> {
+impl PolicyInputs<'_> {
     /// With a seat, the policy selects the pool's pods too, and allows them this workspace's port and stub servers.
     pub(super) fn policy(&self, seat: Option<Seat>) -> Desired {
-        let Nameserver { own, traffic, .. } = self.nameserver;
-        let for_own_pods = |pods, seat_port: Option<u16>| {
+        let Nameserver { dedicated, traffic, .. } = self.nameserver;
+        let for_dedicated_pods = |pods, seat_port: Option<u16>| {
             let dns = self.dns_ingress(traffic.ports.iter().copied().chain(seat_port));
-            let ingress = dns.into_iter().chain([http_ingress(&own.namespace, self.network)]);
+            let ingress = dns.into_iter().chain([http_ingress(&dedicated.namespace, self.network)]);
             rules::policy(pods, ingress.collect(), egress(traffic, self.host, self.network))
         };
         let policy = match seat {
-            None => for_own_pods(pod_template::selector(&own.name), None),
-            Some(seat) if self.nameserver.may_have_own_pods() => {
-                let both = Expression::In("app".into(), [own.name.clone(), seat.pool.to_string()].into());
-                for_own_pods(selector::to_api(both.into()), Some(seat.port))
+            None => for_dedicated_pods(pod_template::selector(&dedicated.name), None),
+            Some(seat) if self.nameserver.may_have_dedicated_pods() => {
+                let both = Expression::In("app".into(), [dedicated.name.clone(), seat.pool.to_string()].into());
+                for_dedicated_pods(selector::to_api(both.into()), Some(seat.port))
             }
             Some(seat) => {
                 let pool = pod_template::selector(&seat.pool.to_string());
                 rules::policy(pool, Vec::from_iter(self.dns_ingress([seat.port])), to_stub_servers(traffic, self.host))
             }
         };
-        own.desired(&policy)
+        dedicated.desired(&policy)
     }
 
     /// Whether the policy is as it should be. Without it, a port in a pool is closed.
-    pub(super) fn is_settled(&self, seat: Option<Seat>) -> bool {
+    pub(super) fn is_in_place(&self, seat: Option<Seat>) -> bool {
         let existing = self.nameserver.objects.get(Kind::NetworkPolicy);
         existing.is_some_and(|existing| self.policy(seat).write(Some(&existing.live)).is_none())
     }
@@ -198,7 +198,7 @@ mod tests {
             cluster.object(Kind::NetworkPolicy, "a", json!({"spec": {"ingress": [rule]}}));
             let mut snapshot = cluster.snapshot("a");
             assert!(is_open(&snapshot));
-            snapshot.nameserver.own.pods = vec![PodRow { name: "p".into(), ..PodRow::default() }];
+            snapshot.nameserver.dedicated.pods = vec![PodRow { name: "p".into(), ..PodRow::default() }];
             let settings = parse_live(Some(r#"{"stubZones": {"corp": ["::1"]}}"#));
             snapshot.nameserver.reports =
                 Reports::from([("p".into(), Report { settings, ..Report::default() })]).into();

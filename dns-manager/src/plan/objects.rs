@@ -13,7 +13,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::{
     change::{self, Change, Changes, WorkspacePods},
     configmap, declaration, inputs, live_settings,
-    moving::{OwnPods, Phase, Placement},
+    moving::{DedicatedPods, Phase, PlaceBy, Placement},
     preview::{self, Names},
     rollout::{self, Version},
     workload,
@@ -193,7 +193,7 @@ impl Planner<'_> {
         self.changes.keep(&placement.mark(configmap));
 
         let has_policy = nameserver.objects.get(Kind::NetworkPolicy).is_some();
-        if has_policy || held_seat.is_some() || nameserver.may_have_own_pods() {
+        if has_policy || held_seat.is_some() || nameserver.may_have_dedicated_pods() {
             let policy = inputs::nameserver_policy(self.snapshot).policy(held_seat);
             self.changes.keep(&policy.annotate_some(labels::NEXT_SETTINGS, next_settings));
         }
@@ -202,29 +202,34 @@ impl Planner<'_> {
     /// The ConfigMap that holds what is to be served, and what the manager must remember.
     fn configmap(&self, mut served: Record) -> Desired {
         let Snapshot { installation, declared, namespaces, nameserver, .. } = self.snapshot;
+        served.api_server.clone_from(&declared.api_server);
         served.accepted.clone_from(&declared.annotations.accepted);
         let record = configmap::with_bookkeeping(served, nameserver, namespaces, &installation.flags, self.now);
-        configmap::holding(record, &nameserver.own)
+        configmap::holding(record, &nameserver.dedicated)
     }
 
     fn keep_pods(&mut self, placement: &Placement) {
         let Snapshot { installation, settings, nameserver, memory, .. } = self.snapshot;
-        let Nameserver { own, objects, seating, .. } = nameserver;
+        let Nameserver { dedicated, objects, seating, .. } = nameserver;
         let (version, place) = match &placement.place {
-            Some(place) if placement.own_pods == OwnPods::Freeze => (Version::Frozen, place.clone()),
-            Some(place) => (Version::Current, place.clone()),
-            None => rollout::decide(own, rollout::has_turn(objects), &memory.rollout, &memory.attempts),
+            PlaceBy::Move(place) if placement.dedicated_pods == DedicatedPods::Freeze => {
+                (Version::Frozen, place.clone())
+            }
+            PlaceBy::Move(place) => (Version::Current, place.clone()),
+            PlaceBy::Rollout => {
+                rollout::decide(dedicated, rollout::is_turn_recorded(objects), &memory.rollout, &memory.attempts)
+            }
         };
         self.plan.place = place;
         if settings.mode == Mode::Pooled && seating.is_none() {
             let fault = "every port for pools is taken";
             self.plan.refusals.push(Problem::new(Reason::NoFreePort, fault, Remedy::FreePorts));
         }
-        match placement.own_pods {
-            OwnPods::Run | OwnPods::Freeze => {
-                workload::keep(own, &version, settings.replicas, &installation.flags, &mut self.changes);
+        match placement.dedicated_pods {
+            DedicatedPods::Run | DedicatedPods::Freeze => {
+                workload::keep(dedicated, &version, settings.replicas, &installation.flags, &mut self.changes);
             }
-            OwnPods::Remove => workload::remove(own, &mut self.changes),
+            DedicatedPods::Remove => workload::remove(dedicated, &mut self.changes),
         }
     }
 

@@ -30,18 +30,19 @@ const EXIT_SECONDS: i64 = 10;
 /// CoreDNS's class. Every cluster has it, so unlike one of ours it is still there after an uninstall.
 const PRIORITY_CLASS: &str = "system-cluster-critical";
 
-/// `name` is that of the workspace's objects.
+/// The labels of a workspace's dedicated pods. `name` is that of the workspace's objects.
 pub(crate) fn labels(name: &str, id: &str) -> BTreeMap<String, String> {
-    [("app", name), ("app.kubernetes.io/name", "dns-server"), (labels::WORKSPACE, id)]
-        .map(|(key, value)| (key.into(), value.into()))
-        .into()
+    with_owner(name, labels::WORKSPACE, id)
 }
 
 pub(crate) fn pool_labels(pool: Pool) -> BTreeMap<String, String> {
-    let mut labels = labels(&pool.to_string(), "");
-    labels.remove(labels::WORKSPACE);
-    labels.insert(labels::POOL.into(), pool.to_string());
-    labels
+    with_owner(&pool.to_string(), labels::POOL, &pool.to_string())
+}
+
+fn with_owner(name: &str, owner_key: &str, owner: &str) -> BTreeMap<String, String> {
+    [("app", name), ("app.kubernetes.io/name", "dns-server"), (owner_key, owner)]
+        .map(|(key, value)| (key.into(), value.into()))
+        .into()
 }
 
 /// Selects a nameserver's pods, kcp's too.
@@ -49,7 +50,25 @@ pub(super) fn selector(name: &str) -> LabelSelector {
     selector::matching("app", name)
 }
 
-pub(super) fn template(name: &str, id: &str, fleet: &NameserverFlags) -> PodTemplateSpec {
+pub(super) fn of_workspace(name: &str, id: &str, fleet: &NameserverFlags) -> PodTemplateSpec {
+    let args = args(&[format!("--configmap-name={name}"), format!("--listen={}", fleet.port)], fleet);
+    let resources = fleet.pod.resources.clone().unwrap_or_else(|| resources("5m", "16Mi", "64Mi"));
+    template(name, labels(name, id), container(args, &Port::dns(fleet.port), resources, fleet), fleet)
+}
+
+/// A pool's pod declares no port for DNS, since each workspace's comes from the ledger.
+pub(super) fn of_pool(pool: Pool, fleet: &NameserverFlags) -> PodTemplateSpec {
+    let args = args(&[format!("--pool={pool}")], fleet);
+    let resources = fleet.pool_resources.clone().unwrap_or_else(|| resources("20m", "32Mi", "512Mi"));
+    template(&pool.to_string(), pool_labels(pool), container(args, &[], resources, fleet), fleet)
+}
+
+fn template(
+    name: &str,
+    labels: BTreeMap<String, String>,
+    server: Container,
+    fleet: &NameserverFlags,
+) -> PodTemplateSpec {
     let options = &fleet.pod;
     // A stopping pod waits first for a successor, then for the EndpointSlices, and then for kube-proxy.
     let waits = 2 * i64::from(fleet.handover_seconds) + i64::from(fleet.lame_duck_seconds);
@@ -60,7 +79,7 @@ pub(super) fn template(name: &str, id: &str, fleet: &NameserverFlags) -> PodTemp
         named => named,
     };
     let spec = PodSpec {
-        containers: vec![container(name, fleet)],
+        containers: vec![server],
         service_account: Some(name.into()),
         service_account_name: Some(name.into()),
         // Otherwise each pod gets variables for every other workspace's Service.
@@ -82,20 +101,8 @@ pub(super) fn template(name: &str, id: &str, fleet: &NameserverFlags) -> PodTemp
         scheduler_name: Some("default-scheduler".into()),
         ..PodSpec::default()
     };
-    let metadata = ObjectMeta { labels: Some(labels(name, id)), ..ObjectMeta::default() };
+    let metadata = ObjectMeta { labels: Some(labels), ..ObjectMeta::default() };
     PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) }
-}
-
-/// A pool's pod is the same but for its ports and its settings, which all come from ConfigMaps.
-pub(super) fn of_pool(pool: Pool, fleet: &NameserverFlags) -> PodTemplateSpec {
-    let mut template = template(&pool.to_string(), "", fleet);
-    template.metadata.get_or_insert_default().labels = Some(pool_labels(pool));
-    for container in template.spec.iter_mut().flat_map(|spec| &mut spec.containers) {
-        container.args = Some(args(&[format!("--pool={pool}")], fleet));
-        container.ports.get_or_insert_default().retain(|port| port.container_port == i32::from(HTTP_PORT));
-        container.resources = Some(fleet.pool_resources.clone().unwrap_or_else(|| resources("20m", "32Mi", "512Mi")));
-    }
-    template
 }
 
 /// Lets the pod listen below port 1024. Unlike a capability, this works without root, and `restricted` allows it.
@@ -138,9 +145,14 @@ fn tolerations(fleet: &NameserverFlags) -> Vec<Toleration> {
     tolerations
 }
 
-fn container(name: &str, fleet: &NameserverFlags) -> Container {
-    let [udp, tcp] = Port::dns(fleet.port);
-    let ports = [udp, tcp, Port { protocol: "TCP", name: "http", number: HTTP_PORT }].map(|port| ContainerPort {
+fn container(
+    args: Vec<String>,
+    dns_ports: &[Port],
+    resources: ResourceRequirements,
+    fleet: &NameserverFlags,
+) -> Container {
+    let http = Port { protocol: "TCP", name: "http", number: HTTP_PORT };
+    let ports = dns_ports.iter().chain([&http]).map(|port| ContainerPort {
         name: Some(port.name.into()),
         container_port: port.number.into(),
         protocol: Some(port.protocol.into()),
@@ -153,12 +165,12 @@ fn container(name: &str, fleet: &NameserverFlags) -> Container {
         image: Some(fleet.image.clone()),
         image_pull_policy: Some(fleet.pod.image_pull_policy.clone().unwrap_or("IfNotPresent".into())),
         command: Some(vec!["dns-server".into()]),
-        args: Some(args(&[format!("--configmap-name={name}"), format!("--listen={}", fleet.port)], fleet)),
+        args: Some(args),
         env: Some(env()),
-        ports: Some(ports.into()),
+        ports: Some(ports.collect()),
         readiness_probe: Some(probe("/readyz", 3)),
         liveness_probe: Some(liveness),
-        resources: Some(fleet.pod.resources.clone().unwrap_or_else(|| resources("5m", "16Mi", "64Mi"))),
+        resources: Some(resources),
         security_context: Some(SecurityContext {
             allow_privilege_escalation: Some(false),
             read_only_root_filesystem: Some(true),
@@ -227,7 +239,7 @@ mod tests {
         let fleet = Flags::for_test("--nameserver-port=1053 --host-zone=host --upstream=192.0.2.1").nameserver;
         let upstreams = vec!["192.0.2.1:53".parse().unwrap()];
         let expected = ServerArguments { port: 1053, host_zone: "host".parse().unwrap(), upstreams };
-        assert_eq!(ServerArguments::of_pod(template("n", "a", &fleet).spec.as_ref()), expected);
+        assert_eq!(ServerArguments::of_pod(of_workspace("n", "a", &fleet).spec.as_ref()), expected);
     }
 
     #[test]
@@ -252,7 +264,7 @@ mod tests {
         for (options, class) in [("{}", PRIORITY_CLASS), (r#"{"priorityClassName":"x","nodeSelector":{"a":"b"}}"#, "x")]
         {
             let fleet = Flags::for_test(&format!("--nameserver-pod={options}")).nameserver;
-            for template in [template("n", "a", &fleet), of_pool(Pool(0), &fleet)] {
+            for template in [of_workspace("n", "a", &fleet), of_pool(Pool(0), &fleet)] {
                 let pod = template.spec.unwrap();
                 assert_eq!(pod.priority_class_name.unwrap(), class);
                 assert_eq!(pod.node_selector.unwrap()["kubernetes.io/os"], "linux");

@@ -38,7 +38,7 @@ pub(crate) struct PoolPlan {
 pub(crate) fn plan(pool: &PoolSnapshot, rollout: &RolloutState, attempts: &Attempts, now: Timestamp) -> PoolPlan {
     let PoolSnapshot { backend, objects, flags, .. } = pool;
     let ledger = ledger(pool, now);
-    let has_turn = rollout::has_turn(objects);
+    let has_turn = rollout::is_turn_recorded(objects);
     let has_pods = !backend.pods.is_empty() || backend.deployment.is_some();
     let mut changes = Changes::new(objects, attempts);
     if has_pods || ledger != Ledger::default() {
@@ -62,18 +62,16 @@ pub(crate) fn plan(pool: &PoolSnapshot, rollout: &RolloutState, attempts: &Attem
 
     let notes = PoolNotes {
         is_waiting: matches!(place, Place::Waiting { .. }),
-        holds_back: rollout.is_crashing && (has_turn || rollout.has_waiting),
+        holds_back: rollout::holds_others_back(rollout, has_turn),
         refusals: change::refusals(objects, attempts),
     };
     let is_claim_open = pool.claims.iter().any(|claim| !ledger.grants(claim.port, &claim.name));
     let rechecks = [is_claim_open.then_some(CLAIM_RECHECK), rollout.is_crashing.then_some(CRASH_RECHECK)];
     let rests = ledger.resting.values().map(|since| remaining(REST, *since, now));
     let recheck = rests.chain(rechecks).flatten().min().map_or(Next::Idle, |delay| Next::After(delay, Priority::Bulk));
-    // A turn whose Deployment could not be changed must not hold up the others.
-    let is_turn_unused = changes.list.is_empty() && place == Place::Turn && !has_turn;
     PoolPlan {
+        place: rollout::place_to_keep(place, objects, !changes.list.is_empty()),
         changes: changes.list,
-        place: if is_turn_unused { Place::None } else { place },
         next: if notes.refusals.is_empty() { recheck } else { Next::Retry },
         notes,
     }

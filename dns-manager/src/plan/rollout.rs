@@ -19,7 +19,7 @@ use crate::model::{
 
 /// Changes with the settings, and also when a new manager renders the same settings differently.
 pub(crate) fn revision(fleet: &NameserverFlags) -> String {
-    short_hash(&json!(pod_template::template("", "", fleet)))
+    short_hash(&json!(pod_template::of_workspace("", "", fleet)))
 }
 
 pub(crate) fn pool_revision(fleet: &NameserverFlags) -> String {
@@ -84,7 +84,7 @@ pub(super) fn decide(
 
     // An owner that has a turn keeps it when the settings change again. That is how a revert recovers.
     if rollout.place == Place::Turn || is_turn_recorded {
-        let rolled_out = deployment.is_some_and(|found| is_current(&found.live) && found.progress.settled());
+        let rolled_out = deployment.is_some_and(|found| is_current(&found.live) && found.progress.is_rolled_out());
         return if rolled_out && is_serving && !rollout.is_crashing { CURRENT } else { UPGRADING };
     }
     let Some(last) = last_deployment(backend, &rollout.place).filter(|last| !is_current(last)) else { return CURRENT };
@@ -122,8 +122,19 @@ fn last_deployment<'a>(backend: &'a Backend, place: &'a Place) -> Option<&'a Arc
     live.filter(|live| live.annotation(labels::SETTINGS).is_some()).or(remembered).or(live)
 }
 
+/// The place to remember after a plan. A turn that could not be recorded must not hold up the others.
+pub(super) fn place_to_keep(place: Place, objects: &NamedObjects, has_changes: bool) -> Place {
+    let is_unused = place == Place::Turn && !has_changes && !is_turn_recorded(objects);
+    if is_unused { Place::None } else { place }
+}
+
+/// Whether the owner's crashing pods keep others from upgrading.
+pub(super) fn holds_others_back(rollout: &RolloutState, has_turn: bool) -> bool {
+    rollout.is_crashing && (has_turn || rollout.has_waiting)
+}
+
 /// Whether the Deployment, or in a move the ConfigMap, says that their owner has a turn.
-pub(super) fn has_turn(objects: &NamedObjects) -> bool {
+pub(super) fn is_turn_recorded(objects: &NamedObjects) -> bool {
     let mut marked = [Kind::Deployment, Kind::ConfigMap].into_iter().filter_map(|kind| objects.live(kind));
     marked.any(|live| live.label(labels::UPGRADING).is_some())
 }
@@ -181,9 +192,10 @@ mod tests {
 
         fn version(&mut self, id: &str) -> String {
             let nameserver = self.cluster.snapshot(id).nameserver;
-            let state = self.rollout.state(&nameserver.own.owner, &self.crashing);
-            let (version, place) = decide(&nameserver.own, has_turn(&nameserver.objects), &state, &Attempts::default());
-            self.rollout.set_place(&nameserver.own.owner, place);
+            let state = self.rollout.state(&nameserver.dedicated.owner, &self.crashing);
+            let (version, place) =
+                decide(&nameserver.dedicated, is_turn_recorded(&nameserver.objects), &state, &Attempts::default());
+            self.rollout.set_place(&nameserver.dedicated.owner, place);
             match version {
                 Version::Previous(fleet) => fleet.image,
                 version => format!("{version:?}"),

@@ -20,24 +20,24 @@ use crate::model::{
 };
 
 /// kcp's pod leaves the Service once one of ours is ready, by a selector that only ours match.
-fn own_selector(own: &Backend) -> BTreeMap<String, String> {
-    let has_kcp_pod = own.pods.iter().any(|pod| pod.is_kcps);
-    if has_kcp_pod && own.pods.iter().any(|pod| pod.ready && !pod.is_kcps) {
-        pod_template::labels(&own.name, &own.owner.to_string())
+fn dedicated_selector(dedicated: &Backend) -> BTreeMap<String, String> {
+    let has_kcp_pod = dedicated.pods.iter().any(|pod| pod.is_kcps);
+    if has_kcp_pod && dedicated.pods.iter().any(|pod| pod.ready && !pod.is_kcps) {
+        pod_template::labels(&dedicated.name, &dedicated.owner.to_string())
     } else {
-        [("app".into(), own.name.clone())].into()
+        [("app".into(), dedicated.name.clone())].into()
     }
 }
 
 /// What a workspace's Service is made from.
-pub(super) struct Sources<'a> {
+pub(super) struct ServiceInputs<'a> {
     pub(super) nameserver: &'a Nameserver,
     pub(super) namespaces: &'a Namespaces,
     /// The port on which new dedicated pods listen.
     pub(super) port: u16,
 }
 
-impl Sources<'_> {
+impl ServiceInputs<'_> {
     /// The Service that leads to the seat or, without one, to the workspace's own pods.
     pub(super) fn leading_to(&self, seat: Option<Seat>) -> Desired {
         let addresses = &self.nameserver.addresses.pinned;
@@ -54,7 +54,8 @@ impl Sources<'_> {
             session_affinity: Some("None".into()),
             ..ServiceSpec::default()
         };
-        let service = self.nameserver.own.desired(&Service { spec: Some(spec), ..Service::default() }).claim(seat);
+        let service =
+            self.nameserver.dedicated.desired(&Service { spec: Some(spec), ..Service::default() }).claim(seat);
         // With no members the status lists none, and one deleted ConfigMap must not make the address look unused.
         if self.namespaces.members.is_empty() {
             service.annotate(keys::SERVED_NAMESPACES, dns_record::join(self.namespaces.served()))
@@ -78,7 +79,8 @@ impl Sources<'_> {
         // has had a selector must keep one, or its slices would stay as they are.
         let live = self.nameserver.objects.live(Kind::Service);
         let has_selector = || live.is_some_and(|live| live.field::<Value>("/spec/selector").is_some());
-        (self.nameserver.may_have_own_pods() || has_selector()).then(|| own_selector(&self.nameserver.own))
+        (self.nameserver.may_have_dedicated_pods() || has_selector())
+            .then(|| dedicated_selector(&self.nameserver.dedicated))
     }
 
     fn ports(&self, seat: Option<Seat>) -> Vec<ServicePort> {
@@ -120,9 +122,13 @@ mod tests {
             (vec![pod(true, true), pod(false, true)], true, true),
             (vec![pod(false, true)], false, false),
         ] {
-            snapshot.nameserver.own.pods = pods;
-            assert_eq!(own_selector(&snapshot.nameserver.own).contains_key("app.kubernetes.io/name"), only_ours);
-            let deployment = deployment(&snapshot.nameserver.own, &Version::Current, 1, &snapshot.installation.flags);
+            snapshot.nameserver.dedicated.pods = pods;
+            assert_eq!(
+                dedicated_selector(&snapshot.nameserver.dedicated).contains_key("app.kubernetes.io/name"),
+                only_ours
+            );
+            let deployment =
+                deployment(&snapshot.nameserver.dedicated, &Version::Current, 1, &snapshot.installation.flags);
             assert_eq!(deployment.body["spec"]["minReadySeconds"].is_number(), delayed);
         }
     }

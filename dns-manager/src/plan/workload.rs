@@ -98,7 +98,7 @@ fn deployment_of(backend: &Backend, fleet: &NameserverFlags, soak_seconds: i32) 
     let revision = rollout::revision_for(&backend.owner, fleet);
     let mut template = match &backend.owner {
         Owner::Pool(pool) => pod_template::of_pool(*pool, fleet),
-        Owner::Workspace(id) => pod_template::template(name, id.as_str(), fleet),
+        Owner::Workspace(id) => pod_template::of_workspace(name, id.as_str(), fleet),
     };
     let live = backend.deployment.as_ref().map(|deployment| &deployment.live);
     let mut annotations: BTreeMap<String, String> =

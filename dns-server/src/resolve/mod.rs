@@ -192,7 +192,7 @@ impl Resolver<'_> {
             let checks_for_alias = kind == RecordType::CNAME && question.kind != kind;
             return Err(Stop::Needs(Need { destination: self.config.destination(name), request, checks_for_alias }));
         };
-        let decoded = is_newest.then(|| self.newest.take()).flatten();
+        let decoded = if is_newest { self.newest.take() } else { None };
         decoded.or_else(|| Message::from_vec(wire).ok()).ok_or_else(servfail)
     }
 

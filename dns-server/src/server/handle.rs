@@ -67,7 +67,9 @@ impl Handle {
         result.await.ok()
     }
 
-    /// A number that grows whenever queries arrive.
+    /// A number that grows whenever queries arrive over UDP.
+    ///
+    /// kube-proxy never moves a TCP connection, so a query on one does not show that a node still routes here.
     pub(crate) fn arrivals(&self) -> u64 {
         self.progress.arrivals.load(Relaxed)
     }

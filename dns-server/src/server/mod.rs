@@ -166,7 +166,6 @@ impl Server {
                 let _ = old.send(tenant.configure(config));
             }
             Command::Query { tenant, packet, client, reply } => {
-                self.progress.arrivals.fetch_add(1, Relaxed);
                 let Some((tenant, tenant_io)) = self.tenants.get_mut(&tenant) else { return };
                 SocketOutlet { shared: &mut self.shared, tenant_io, now }.deliver(
                     &packet,

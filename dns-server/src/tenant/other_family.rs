@@ -25,7 +25,10 @@ impl<Client> Tenant<Client> {
             && need.destination == Destination::Cluster
             && flight.replies.is_empty()
             && self.cache.get(key.bytes()).is_none_or(|entry| entry.is_nxdomain());
-        let other = (need.checks_for_alias || may_be_absent).then(|| key.other_family())??;
+        if !need.checks_for_alias && !may_be_absent {
+            return None;
+        }
+        let other = key.other_family()?;
         let cached = self.cache.get(other.bytes()).filter(|entry| entry.is_fresh(now));
         match cached {
             Some(entry) if need.checks_for_alias && entry.replies.show_addresses_of(&need.request) => {

@@ -25,9 +25,15 @@ pub(super) async fn of_token(workspace: &Client, token: &str) -> kube::Result<Op
 }
 
 pub(super) async fn may(workspace: &Client, user: UserInfo, verb: &str) -> kube::Result<bool> {
-    let [verb, resource, subresource, name] = [verb, "nodes", "proxy", NODE].map(|text| Some(text.to_owned()));
+    let attributes = ResourceAttributes {
+        verb: Some(verb.into()),
+        resource: Some("nodes".into()),
+        subresource: Some("proxy".into()),
+        name: Some(NODE.into()),
+        ..ResourceAttributes::default()
+    };
     let spec = SubjectAccessReviewSpec {
-        resource_attributes: Some(ResourceAttributes { verb, resource, subresource, name, ..Default::default() }),
+        resource_attributes: Some(attributes),
         user: user.username,
         groups: user.groups,
         uid: user.uid,

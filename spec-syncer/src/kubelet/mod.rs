@@ -55,7 +55,9 @@ pub(crate) struct Kubelet {
 impl Kubelet {
     pub(crate) fn new(workspace: Client, mut host: Config, target: Target) -> kube::Result<Self> {
         // A log or a shell may be silent for hours. A caller that goes away ends its request.
-        (host.read_timeout, host.write_timeout, host.default_retry) = (None, None, false);
+        host.read_timeout = None;
+        host.write_timeout = None;
+        host.default_retry = false;
         Ok(Self { workspace, host: host.try_into()?, target, streams: Semaphore::new(MAX_STREAMS).into() })
     }
 

@@ -64,8 +64,15 @@ pub(super) async fn take_over(objects: &Objects<'_>, claim: &DynamicObject, copy
     next.annotations_mut().insert(names::SOURCE_UID.into(), claim.uid().unwrap_or_default());
     objects.replace(&next).await?;
     let note = "this claim has the volume of an earlier claim of its name, with that claim's data, class and modes";
-    objects.record(claim, Event { warning: false, ..Event::warning("TookOver", note) }).await;
+    objects.record(claim, Event::normal("TookOver", note)).await;
     Ok(())
+}
+
+/// The host keeps a deleted copy for as long as a pod uses it, which is the last chance to save the data.
+pub(super) async fn warn_of_loss(objects: &Objects<'_>, claim: &DynamicObject) {
+    let note =
+        "the host is deleting this claim's copy. The data goes when the last Pod that uses it ends, so save it now";
+    objects.record(claim, Event::warning("ClaimBeingLost", note)).await;
 }
 
 /// Marks a claim as a cluster does whose volume has gone.

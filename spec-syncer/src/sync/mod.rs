@@ -35,7 +35,7 @@ pub(crate) struct Syncer {
     pub(crate) all_secrets: bool,
     pub(crate) workspace: Client,
     pub(crate) host: Client,
-    /// The same two, but they see only names.
+    /// Clients for the workspace and the host that see only objects' names.
     pub(crate) workspace_names: Client,
     pub(crate) host_names: Client,
     pub(crate) gate: Gate,

@@ -46,7 +46,7 @@ impl<'a> Objects<'a> {
         }
     }
 
-    /// The source and its copy. The host's own object under the copy's name is none.
+    /// The source and its copy. An object of the host's own that has the copy's name does not count as the copy.
     pub(super) async fn read(&self) -> Result<(Option<DynamicObject>, Option<DynamicObject>), Error> {
         let (source, copy) = futures::join!(self.sources.find(&self.key.name), self.copies.find(&self.host_name));
         let source = source.map_err(|error| Error::Request("read the workspace's object", error))?;

@@ -9,7 +9,7 @@ use kube::api::DynamicObject;
 use super::{Syncer, claim, error::Error, objects::Objects, pod, tokens::Tokens};
 use crate::{
     kind::Kind,
-    lifecycle::{self, Step},
+    lifecycle::{self, Deletion, Step},
     limits, names, references,
     secret_use::Need,
     skim::Detail,
@@ -39,7 +39,7 @@ impl Pass<'_> {
 
         let step = lifecycle::next(key.kind, source.as_ref(), copy.as_ref());
         if source.is_some() && !matches!(step, Step::Copy(_)) {
-            // A namesake's copy is in the way.
+            // This pass leaves a Secret without an up-to-date copy, as when a namesake's is in the way.
             syncer.watches.secrets.lock().unsettle(key);
         }
         syncer.metrics.set_orphaned(key, matches!(step, Step::Keep(_)));
@@ -51,13 +51,16 @@ impl Pass<'_> {
             Step::Release(source) if key.kind == Kind::Pod => pod::release(objects, source).await?,
             Step::Release(source) => objects.let_go(source).await?,
             Step::Stop { source, copy } => {
-                if let Some(seconds) = lifecycle::grace(source, copy) {
-                    objects.remove(copy, seconds).await?;
+                match lifecycle::deletion(source, copy) {
+                    Deletion::Underway => {}
+                    Deletion::WithItsOwnGrace => objects.remove(copy, None).await?,
+                    Deletion::Within { seconds } => objects.remove(copy, Some(seconds)).await?,
                 }
                 objects.report(source, copy).await?;
             }
             Step::Evict(source) => pod::evict(objects, source).await?,
             Step::Keep(copy) => return Ok(claim::keep(objects, copy).await),
+            Step::WarnOfLoss(source) => claim::warn_of_loss(objects, source).await,
             Step::Lose(source) => claim::lose(objects, source).await?,
             Step::Copy(source) | Step::TakeOver { source, .. } if objects.detail == Detail::Outline => {
                 objects.record(source, Event::warning("NotSynced", limits::TOO_LARGE)).await;
@@ -94,23 +97,44 @@ impl Pass<'_> {
     ) -> Result<Next, Error> {
         let objects = &self.objects;
         let kind = objects.key.kind;
+        let is_new_pod = kind == Kind::Pod && copy.is_none();
+        let excess = self.excess(source, is_new_pod);
+        if is_new_pod && excess.is_none() && !pod::has_its_claims(objects, source).await? {
+            return Ok(Next::Retry);
+        }
         let mut source = Cow::Borrowed(source);
-        let mut links = Links::default();
         match kind {
             Kind::Pod => pod::bind(objects, &mut source).await?,
             Kind::Claim => claim::complete(objects, &mut source, copy).await?,
             _ => {}
         }
-        let is_new_pod = kind == Kind::Pod && copy.is_none();
-        let checked = if is_new_pod { limits::check_pod(&source) } else { Ok(()) };
-        if let Err(excess) = checked.and_then(|()| limits::check_selectors(&source)) {
+        if let Some(excess) = excess {
             objects.record(&source, Event::warning("NotSynced", excess)).await;
             return Ok(Next::Idle);
         }
-        if is_new_pod {
-            links = pod::links(objects, &source).await?;
-        }
+        let links = if is_new_pod { pod::links(objects, &source).await? } else { Links::default() };
         let translation = self.translate(&source, copy, &links);
+        self.write(source, copy, translation, tokens).await
+    }
+
+    /// The limit that the object is past, in words for the tenant.
+    fn excess(&self, source: &DynamicObject, is_new_pod: bool) -> Option<String> {
+        if is_new_pod && let Err(excess) = limits::check_pod(source) {
+            return Some(excess);
+        }
+        limits::check_selectors(source, self.objects.syncer.watches.namespaces().len()).err()
+    }
+
+    /// Creates, updates, replaces or removes the copy, so that it is what the translation wants.
+    async fn write(
+        &self,
+        source: Cow<'_, DynamicObject>,
+        copy: Option<&DynamicObject>,
+        translation: Translation,
+        tokens: &Tokens<'_>,
+    ) -> Result<Next, Error> {
+        let objects = &self.objects;
+        let kind = objects.key.kind;
         for event in translation.events {
             objects.record(&source, event).await;
         }

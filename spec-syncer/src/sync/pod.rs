@@ -1,6 +1,6 @@
 //! What a scheduler and a kubelet would do for a Pod: bind it, start it, and finish its deletion.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use daemon::{event::Event, queue::Next};
 use k8s_openapi::{
@@ -22,8 +22,36 @@ use crate::{
     translate::{self, links::Links},
 };
 
-/// A shorter wait for a Secret is worth no Event.
+/// A shorter wait for a Secret or a claim is worth no Event.
 const USUAL_WAIT: SignedDuration = SignedDuration::from_secs(10);
+
+/// Whether a Pod without a copy may use all of its claims. If not, an Event says why.
+///
+/// This comes before the binding, because a bound Pod keeps a claim that is being deleted from ever going.
+pub(super) async fn has_its_claims(objects: &Objects<'_>, pod: &DynamicObject) -> Result<bool, Error> {
+    let claims = Remote::new(&objects.syncer.workspace, Kind::Claim, &objects.key.namespace, objects.allowance);
+    let ephemeral = BTreeSet::from_iter(references::ephemeral_claims(pod));
+    let named = references::of(pod).into_iter().filter(|(kind, _)| *kind == Kind::Claim).map(|(_, name)| name);
+    for name in named.chain(ephemeral.iter().map(String::as_str)) {
+        let claim = if references::is_name(name) {
+            claims.find(name).await.map_err(|error| Error::Request("read a claim", error))?
+        } else {
+            None
+        };
+        if let Some(obstacle) = lifecycle::claim_obstacle(claim.as_ref(), pod, ephemeral.contains(name)) {
+            if has_waited_long(pod) {
+                let note = format!("the claim {name:.253} {obstacle}");
+                objects.record(pod, Event::warning("WaitingForClaim", note)).await;
+            }
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn has_waited_long(pod: &DynamicObject) -> bool {
+    pod.creation_timestamp().is_some_and(|created| Timestamp::now().duration_since(created.0) > USUAL_WAIT)
+}
 
 /// Kubernetes treats a Pod without a node as one that never ran.
 pub(super) async fn bind(objects: &Objects<'_>, pod: &mut Cow<'_, DynamicObject>) -> Result<(), Error> {
@@ -91,7 +119,7 @@ pub(super) async fn create(
     // A container would start without an optional Secret that is not there yet.
     let secrets = references::secrets(objects.key, &pod);
     if let Some(secret) = secrets.iter().find(|secret| !watches.secrets.lock().is_settled(secret)) {
-        if pod.creation_timestamp().is_some_and(|created| Timestamp::now().duration_since(created.0) > USUAL_WAIT) {
+        if has_waited_long(&pod) {
             let note = format!("the Secret {} is not on the host yet", secret.name);
             objects.record(&pod, Event::warning("WaitingForSecret", note)).await;
         }

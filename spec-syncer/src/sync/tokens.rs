@@ -118,10 +118,15 @@ impl<'a> Tokens<'a> {
         pod: &DynamicObject,
         wanted: &ServiceAccountTokenProjection,
     ) -> Result<TokenRequest, Error> {
-        let [api_version, kind, name] = ["v1", "Pod", &self.key.name].map(|text| Some(text.to_owned()));
+        let bound_to = BoundObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Pod".into()),
+            name: Some(self.key.name.clone()),
+            uid: pod.uid(),
+        };
         let spec = TokenRequestSpec {
             audiences: wanted.audience.iter().filter(|audience| !audience.is_empty()).cloned().collect(),
-            bound_object_ref: Some(BoundObjectReference { api_version, kind, name, uid: pod.uid() }),
+            bound_object_ref: Some(bound_to),
             expiration_seconds: wanted.expiration_seconds,
         };
         let accounts = Api::<ServiceAccount>::namespaced(self.syncer.workspace.clone(), &self.key.namespace);

@@ -25,7 +25,7 @@ type Variables = BTreeMap<String, String>;
 #[derive(Default)]
 pub(crate) struct Links {
     mentioned: BTreeSet<String>,
-    /// Whether it mentions more than those.
+    /// Whether the Pod mentions more variables than `mentioned` holds.
     has_more: bool,
     found: Variables,
 }
@@ -64,10 +64,10 @@ impl Links {
     }
 
     /// Puts the variables before the container's own, which can then refer to them and override them.
-    pub(super) fn give(&self, container: &mut Container) -> Option<Event> {
+    pub(super) fn give(&self, container: &mut Container) -> Vec<Event> {
         let mut given = variables("default", "kubernetes", &json!([{"name": "https", "port": 443}]));
         let mut withheld = Vec::new();
-        let own = if self.found.is_empty() { Value::Null } else { json!(container) };
+        let own = if self.mentioned.is_empty() { Value::Null } else { json!(container) };
         let mut mentioned = BTreeSet::new();
         collect_mentions("", &own, &mut mentioned);
         for (name, value) in self.found.iter().filter(|(name, _)| mentioned.contains(name.as_str())) {
@@ -77,19 +77,37 @@ impl Links {
                 withheld.push(name.as_str());
             }
         }
+        let text = own.to_string();
+        let is_unset = |name: &&str| {
+            let has_a_value = self.found.contains_key(*name) || given.contains_key(*name);
+            let is_its_own = container.env.iter().flatten().any(|variable| variable.name == *name);
+            // A shell's `$DB_PORT` may well be set by the image, but `$(DB_PORT)` is the kubelet's to replace.
+            let is_meant = name.contains("_SERVICE_") || text.contains(&format!("$({name})"));
+            is_meant && !has_a_value && !is_its_own && !may_come_from_a_source(container, name)
+        };
+        let looked_for = self.mentioned.iter().map(String::as_str).filter(|name| mentioned.contains(name));
+        let unset = Vec::from_iter(looked_for.filter(is_unset));
         given.retain(|name, _| !defines_before_use(container, name));
         let given = given.into_iter().map(|(name, value)| EnvVar { name, value: Some(value), value_from: None });
         container.env.get_or_insert_default().splice(0..0, given);
-        if withheld.is_empty() {
-            return None;
+        let mut notes = Vec::new();
+        if !withheld.is_empty() {
+            notes.push(format!(
+                "container {} gets no Service's value for {}, since that would override its envFrom. Unless envFrom \
+                has the variable, set it under env",
+                container.name,
+                withheld.join(", ")
+            ));
         }
-        let note = format!(
-            "container {} gets no Service's value for {}, since that would override its envFrom. Unless envFrom has \
-            the variable, set it under env",
-            container.name,
-            withheld.join(", ")
-        );
-        Some(Event::warning("NoServiceLink", note))
+        if !unset.is_empty() {
+            notes.push(format!(
+                "container {} gets no value for {}, since no Service gave one when the Pod started. If the Service has \
+                come since, recreate the Pod",
+                container.name,
+                unset.join(", ")
+            ));
+        }
+        notes.into_iter().map(|note| Event::warning("NoServiceLink", note)).collect()
     }
 }
 
@@ -191,7 +209,7 @@ mod tests {
         let all = container.env.unwrap();
         let added = all[..all.len() - own].iter().filter(|variable| variable.name.starts_with(prefix));
         let shown = added.map(|variable| format!("{}={}", variable.name, variable.value.as_ref().unwrap()));
-        (shown.collect(), event.map(|event| event.note).unwrap_or_default())
+        (shown.collect(), event.into_iter().map(|event| event.note).collect())
     }
 
     #[test]
@@ -232,7 +250,7 @@ mod tests {
             (json!({"args": ["echo ${WEB_PORT_53_UDP}"]}), "WEB_PORT_53_UDP=udp://web.shop.svc:53"),
             (json!({"startupProbe": {"exec": {"command": ["$WEB_PORT"]}}}), "WEB_PORT=tcp://web.shop.svc:80"),
             (json!({"args": ["$(MY_PORT_SERVICE_PORT_HTTP_ALT)"]}), "MY_PORT_SERVICE_PORT_HTTP_ALT=80"),
-            (json!({"args": ["$(HEADLESS_PORT) $(ABSENT_PORT) $(WEB_PORT_1_TCP)"]}), ""),
+            (json!({"args": ["$HEADLESS_PORT $ABSENT_PORT $WEB_PORT_1_TCP $(KUBERNETES_SERVICE_PORT)"]}), ""),
             (json!({"args": ["$(WEB_PORT)"], "env": [{"name": "WEB_PORT", "value": "1"}]}), ""),
             (json!({"args": ["$(WEB_SERVICE_PORT)"], "envFrom": [{"prefix": "X_"}]}), "WEB_SERVICE_PORT=80"),
         ] {
@@ -246,6 +264,10 @@ mod tests {
     fn a_variable_that_is_not_given_gets_an_event_unless_the_pod_wants_no_links() {
         let (variables, event) = given(json!({"args": ["$(WEB_PORT)"], "envFrom": [{}]}), "WEB");
         assert!(variables.is_empty() && event.contains("WEB_PORT"), "{event}");
+        for unset in ["$(ABSENT_PORT)", "$ABSENT_SERVICE_HOST", "$(HEADLESS_SERVICE_PORT)"] {
+            let event = given(json!({"args": [unset]}), "").1;
+            assert!(event.contains(unset.trim_matches(['$', '(', ')'])), "{unset}: {event}");
+        }
         let many = json!([{"args": Vec::from_iter((0..=MOST_SERVICES).map(|n| format!("$(S{n}_PORT)")))}]);
         assert!(Links::mentioned_in(&json!({"containers": many})).services().1.is_some());
         let unlinked = json!({"containers": many, "enableServiceLinks": false});

@@ -13,8 +13,8 @@ fn layouts() -> [Layout; 3] {
     let kubeadm = json!({"k8s-app": "kube-dns"});
     let openshift = json!({"dns.operator.openshift.io/daemonset-dns": "default"});
     let mut cache = pod_spec("");
-    (cache["containers"][0]["args"], cache["nodeSelector"]) =
-        (json!(["-localip", "169.254.20.10,10.96.0.10"]), json!({"no": "node"}));
+    cache["containers"][0]["args"] = json!(["-localip", "169.254.20.10,10.96.0.10"]);
+    cache["nodeSelector"] = json!({"no": "node"});
     let mut node_local = workload("DaemonSet", "kube-system", "node-local-dns", cache);
     node_local["metadata"]["labels"] = json!({"k8s-app": "node-local-dns"});
     [

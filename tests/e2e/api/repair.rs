@@ -10,7 +10,8 @@ const KINDS: [&str; 7] =
 /// What we own of an object.
 fn content(release: &Release, kind: &str) -> Value {
     let mut object = release.kubectl().get(&format!("{kind} nameserver-a"));
-    (object["metadata"], object["status"]) = (object["metadata"]["labels"].take(), Value::Null);
+    object["metadata"] = object["metadata"]["labels"].take();
+    object["status"] = Value::Null;
     object
 }
 

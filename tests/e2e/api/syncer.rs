@@ -5,7 +5,7 @@ use workspace_dns_tests::*;
 use crate::syncer::{
     data::{await_bound, claim_with_volume},
     memory::Workspace,
-    tenant::{NO_FINALIZERS, RIGHTS, Tenant, source},
+    tenant::{ENFORCE, NO_FINALIZERS, RIGHTS, Tenant, source},
 };
 
 /// Waits until the syncer refuses its workspace, and returns the command that it advises.
@@ -32,6 +32,20 @@ fn another_workspace_changes_nothing_until_it_is_accepted_whether_or_not_there_i
         assert_eq!(versions(), before);
     };
     is_refused_with("patch configmap spec-syncer");
+
+    // A mistyped name, and a second syncer that was given the first one's kubeconfig.
+    let elsewhere = release.host_name("elsewhere");
+    host().apply(json!(release.namespace("elsewhere", json!({"labels": {ENFORCE: "baseline"}}))));
+    for (name, host_namespace, cause) in
+        [("typo", &tenant.host_namespace, "the name that it had"), ("b", &elsewhere, "has been synced elsewhere")]
+    {
+        let places = ["-n", &release.home, "--host-namespace", host_namespace];
+        let syncer =
+            Process::syncer(&[places, ["--workspace", name, "--workspace-kubeconfig", &tenant.kubeconfig]].concat());
+        until(|| syncer.log(), |log| log.contains(cause));
+        assert!(!syncer.is_ready());
+    }
+    assert_eq!(tenant.workspace.within(&own).get("pvc store")["status"]["phase"], "Bound");
 
     // That is how a syncer that knew of neither left them.
     tenant.host.ok("delete configmap spec-syncer");
@@ -82,6 +96,13 @@ fn a_claims_copy_goes_only_with_a_deletion_and_never_comes_back_empty() {
     becomes(vec![kept.clone()], || tenant.copies("pvc", &own));
     let node = tenant.workspace.get("node spec-syncer")["metadata"].take();
     assert!(node["uid"].is_string() && node["uid"] != held_node && node["deletionTimestamp"].is_null(), "{node}");
+
+    let mut user = pod(&own, "user", "");
+    user["spec"]["volumes"] = json!([{"name": "store", "persistentVolumeClaim": {"claimName": "vanished"}}]);
+    workspace.apply(user);
+    tenant.await_event(&own, "WaitingForClaim", "vanished does not exist");
+    assert!(tenant.pod(&own, "user")["spec"]["nodeName"].is_null());
+    workspace.ok("delete pod user");
 
     // As a backup from before the volume grew might bring it back.
     let mut restored = claims[0].clone();

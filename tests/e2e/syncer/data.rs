@@ -40,7 +40,7 @@ fn the_manual_restores_a_workspace_with_its_data_and_removes_the_syncer_without_
         run(["bash", "-euo", "pipefail"], &block).ok()
     };
     let blocks = tested_blocks("spec-syncer.md");
-    let [stop, let_go, accept, uninstall, clean_up] = &blocks[..] else { panic!("the manual has changed") };
+    let [stop, let_go, force, accept, uninstall, clean_up] = &blocks[..] else { panic!("the manual has changed") };
 
     let own = tenant.create_namespace("data", json!({}));
     let workspace = tenant.workspace.within(&own);
@@ -55,8 +55,9 @@ fn the_manual_restores_a_workspace_with_its_data_and_removes_the_syncer_without_
 
     follow(stop);
     follow(let_go);
-    workspace.ok("delete pod/user --force");
-    workspace.ok("delete pvc/store --timeout=150s");
+    workspace.ok("delete pod/user pvc/store --wait=false");
+    follow(force);
+    until(|| workspace.items("pods,pvc"), Vec::is_empty);
     workspace.apply(backup);
     // No API server lets its kube-system be deleted, so the record is what differs here.
     tenant.host.patch("configmap spec-syncer", json!({"data": {"workspace-uid": "before-the-restore"}}));

@@ -44,6 +44,9 @@ impl Tenant {
         let kubeconfig = workspace_kubeconfig(number);
         let workspace = through(&kubeconfig);
         workspace.ok(&format!("apply -f {rights}"));
+        // An earlier test's Node would say that the workspace is synced elsewhere.
+        workspace.run(&format!("patch node spec-syncer {NO_FINALIZERS}"));
+        workspace.ok("delete node spec-syncer --ignore-not-found");
         let config = workspace.within("kube-system").kubeconfig_of("spec-syncer");
 
         let host_namespace = release.host_name(&number.to_string());
@@ -129,7 +132,6 @@ impl Drop for Tenant {
         let namespaces = self.namespaces.lock().unwrap();
         self.workspace.run("delete clusterrolebinding spec-syncer");
         self.workspace.run(&format!("delete namespaces --wait=false {}", namespaces.join(" ")));
-        self.workspace.run(&format!("patch node spec-syncer {NO_FINALIZERS}"));
         let mut held = self.workspace.items("pods,pvc -A");
         held.retain(|object| namespaces.contains(&namespace_of(object)));
         let held = json!({"apiVersion": "v1", "kind": "List", "items": held});

@@ -12,7 +12,6 @@ fn running_pods_keep_running_and_reaching_each_other_and_missing_rights_are_name
     let mut release = Release::prepare("old-syncer");
     let last = setting("LAST_RELEASE");
     let tenant = Tenant::alone(&release, &format!("{last}/{RIGHTS}"));
-    tenant.workspace.ok("delete node spec-syncer --ignore-not-found");
     let new = [(&mut release.chart, format!("{last}/manifests/chart")), (&mut release.tag, "last-release".into())]
         .map(|(field, old)| std::mem::replace(field, old));
     release.upgrade(json!({"syncers": [tenant.chart_value()], "manager": {"replicas": 1}}));

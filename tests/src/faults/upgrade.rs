@@ -41,7 +41,8 @@ pub fn upgrade_from_the_last_release() -> Upgraded {
     let mut release = Release::prepare("released");
     let chart = release.chart.clone();
     let tag = release.tag.clone();
-    (release.chart, release.tag) = (format!("{}/manifests/chart", setting("LAST_RELEASE")), "last-release".into());
+    release.chart = format!("{}/manifests/chart", setting("LAST_RELEASE"));
+    release.tag = "last-release".into();
     let _current_crd = Finally(install_crd);
     host().ok(&format!("apply --server-side --force-conflicts -f {}/crds", release.chart));
     release.upgrade(json!({"isolation": {"mode": "opt-in"}}));
@@ -58,7 +59,8 @@ pub fn upgrade_from_the_last_release() -> Upgraded {
     let before = (stored(&release), metrics(&release));
 
     install_crd();
-    (release.chart, release.tag) = (chart, tag);
+    release.chart = chart;
+    release.tag = tag;
     release.upgrade(json!({}));
     let images = || release.kubectl().ok("get pods -l app.kubernetes.io/name=dns-server -o jsonpath={..spec..image}");
     becomes(vec![image(""); 3].join(" "), images);

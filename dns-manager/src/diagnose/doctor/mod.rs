@@ -82,7 +82,7 @@ pub(crate) async fn run(config: Config, sync_target: String, options: Options) -
         }
     }
     if manager.is_none() {
-        // That condition was the last manager's, and its remedy needs one.
+        // `WebhookMissing` was left by a manager that has gone, and its remedy needs a running one.
         findings.retain(|finding| !finding.is(Reason::WebhookMissing));
     }
     options.output.print(String::new(), json!({}), &findings)

@@ -123,7 +123,8 @@ mod tests {
                 let counts = replicas[turn % 2].names.entry(name.clone()).or_default();
                 match name.as_str() {
                     "web.shop.svc.z." | "db.data.svc.z." | "www.example.com." => {
-                        (counts.answered, counts.empty) = (counts.answered + 1, counts.empty + 1);
+                        counts.answered += 1;
+                        counts.empty += 1;
                         break;
                     }
                     "data.svc.z." | "mock.example." => counts.empty += 2,

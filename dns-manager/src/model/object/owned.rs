@@ -36,7 +36,13 @@ impl Owned {
     /// `known` is what had this name before.
     pub(crate) fn new(kind: Kind, object: DynamicObject, known: Option<&Self>, ahead: bool) -> Self {
         let progress = Progress::of(&object);
-        let (resource, unreadable) = (kind == Kind::WorkspaceDNS).then(|| WorkspaceDNS::read(&object)).unzip();
+        let (resource, unreadable) = match kind {
+            Kind::WorkspaceDNS => {
+                let (resource, unreadable) = WorkspaceDNS::read(&object);
+                (Some(resource), unreadable)
+            }
+            _ => (None, None),
+        };
         let live = Arc::new(Live::from(object));
         let ours = live.is_marked() || known.is_some_and(|known| known.ours && known.live.meta.uid == live.meta.uid);
         let may_claim = ours && matches!(kind, Kind::ConfigMap | Kind::Service);
@@ -49,7 +55,7 @@ impl Owned {
             _ => None,
         };
         let resource = resource.map(Arc::new);
-        Self { live, ours, progress, resource, unreadable: unreadable.flatten(), claim, record, ledger, ahead }
+        Self { live, ours, progress, resource, unreadable, claim, record, ledger, ahead }
     }
 
     /// For a preview's ConfigMap: its base's ID.
@@ -89,7 +95,7 @@ impl Progress {
         }
     }
 
-    pub(crate) fn settled(self) -> bool {
+    pub(crate) fn is_rolled_out(self) -> bool {
         !self.unobserved && !self.has_old_pods
     }
 }

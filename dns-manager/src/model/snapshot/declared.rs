@@ -17,6 +17,8 @@ pub(crate) struct Declared {
     pub(crate) annotations: Choice,
     /// The resource's spec, over the accepted annotation.
     pub(crate) spec: WorkspaceDNSSpec,
+    /// The Service that leads or last led to the workspace's own API server, as `NAME.NAMESPACE`.
+    pub(crate) api_server: Option<String>,
     /// The status that is stored.
     pub(crate) status: WorkspaceDNSStatus,
 }

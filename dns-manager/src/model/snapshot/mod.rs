@@ -62,7 +62,7 @@ pub(crate) enum Admission {
     /// The flags do not ask for it.
     Off,
     On,
-    /// They do, but `retire` has stopped it.
+    /// The flags ask for admission, but `retire` has stopped it.
     Retired,
     /// Its configuration is gone, or the manager lacks the right that the configuration asks of it.
     Missing,

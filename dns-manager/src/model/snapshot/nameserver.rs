@@ -21,7 +21,7 @@ pub(crate) struct Nameserver {
     /// The mode of the settings.
     pub(crate) wanted_mode: Mode,
     /// The workspace's own pods. A pooled workspace has none.
-    pub(crate) own: Backend,
+    pub(crate) dedicated: Backend,
     pub(crate) seating: Option<Seating>,
     pub(crate) endpoints: Endpoints,
     /// The traffic of both back ends.
@@ -42,7 +42,7 @@ pub(crate) struct Seating {
 }
 
 impl Seating {
-    /// Until it is, the port may yet turn out to be another workspace's.
+    /// Whether the seat is granted or in use. Until then its port may turn out to be another workspace's.
     pub(crate) fn is_held(&self) -> bool {
         self.is_granted || self.is_in_use
     }
@@ -70,7 +70,7 @@ impl Nameserver {
     /// The back end that serves in one mode. `None` for a pool in which the workspace has no seat.
     pub(crate) fn backend(&self, mode: Mode) -> Option<&Backend> {
         match mode {
-            Mode::Dedicated => Some(&self.own),
+            Mode::Dedicated => Some(&self.dedicated),
             Mode::Pooled => self.seating.as_ref().map(|seating| &seating.pool),
         }
     }
@@ -81,12 +81,12 @@ impl Nameserver {
 
     /// The pods of both back ends.
     pub(crate) fn pods(&self) -> impl Iterator<Item = &PodRow> {
-        self.own.pods.iter().chain(self.pods_for(Mode::Pooled))
+        self.dedicated.pods.iter().chain(self.pods_for(Mode::Pooled))
     }
 
     /// Whether the workspace has pods of its own, or is about to.
-    pub(crate) fn may_have_own_pods(&self) -> bool {
-        self.wanted_mode == Mode::Dedicated || self.own.deployment.is_some() || !self.own.pods.is_empty()
+    pub(crate) fn may_have_dedicated_pods(&self) -> bool {
+        self.wanted_mode == Mode::Dedicated || self.dedicated.deployment.is_some() || !self.dedicated.pods.is_empty()
     }
 
     /// What the workspace's ConfigMap holds.

@@ -11,22 +11,24 @@ use k8s_openapi::jiff::Timestamp;
 use super::{Linger, base::namespace_of};
 
 /// What is published now.
-pub(super) struct Published<'a> {
+pub(super) struct PreviousNames<'a> {
     pub(super) data: &'a MappingData,
     pub(super) dark: &'a DarkNames,
     /// The host namespaces that are the workspace's, or have just been.
-    pub(super) hosts: &'a BTreeSet<&'a str>,
+    pub(super) host_namespaces: &'a BTreeSet<&'a str>,
 }
 
 /// The names that must be dark in the next mapping. `is_covered` says that a name cannot fall back on the base anyway.
 pub(super) fn names(
-    published: &Published<'_>,
+    published: &PreviousNames<'_>,
     is_covered: impl Fn(&str) -> bool,
     linger: &mut Linger,
     now: Timestamp,
 ) -> DarkNames {
-    let own =
-        published.data.iter().filter(|(name, host)| name.contains('.') && published.hosts.contains(namespace_of(host)));
+    let own = published
+        .data
+        .iter()
+        .filter(|(name, host)| name.contains('.') && published.host_namespaces.contains(namespace_of(host)));
     let mut dark = DarkNames::from_iter(own.map(|(name, _)| (name.clone(), now)));
     dark.extend(published.dark.clone());
     dark.retain(|name, since| !is_covered(name) && linger.lasts(*since));

@@ -46,7 +46,7 @@ pub(crate) struct Names {
 }
 
 /// What a workspace's names are made from.
-pub(super) struct Sources<'a> {
+pub(super) struct NamesInputs<'a> {
     pub(super) workspace: &'a WorkspaceId,
     pub(super) declared: &'a Declared,
     pub(super) settings: &'a Settings,
@@ -58,7 +58,7 @@ pub(super) struct Sources<'a> {
     pub(super) leading_since: Timestamp,
 }
 
-impl Sources<'_> {
+impl NamesInputs<'_> {
     pub(super) fn names(&self, now: Timestamp) -> Names {
         let members = &self.namespaces.members;
         let has_terminating_member = members.iter().any(|member| member.precedence.terminating);
@@ -99,7 +99,7 @@ impl Sources<'_> {
             return Record { entries: alone, ..Record::default() };
         }
         let own = self.settings.own.clone().unwrap_or_default();
-        let sync_target = &self.nameserver.own.namespace;
+        let sync_target = &self.nameserver.dedicated.namespace;
         let preview = Preview { members: &self.namespaces.members, base, own: &own, sync_target };
         if !base.members.is_empty() {
             problems.extend(preview.unknown_own(&alone));
@@ -129,10 +129,10 @@ impl Sources<'_> {
         // The entries that lead into a namespace that has moved to the base are the base's now.
         let is_not_the_bases = |name: &&str| preview.base.members.iter().all(|member| member.host() != *name);
         let departed = self.namespaces.departed.iter().map(String::as_str).filter(is_not_the_bases);
-        let published = dark::Published {
+        let published = dark::PreviousNames {
             data: &self.nameserver.record().own_entries(),
             dark: &self.nameserver.record().dark_names,
-            hosts: &members.iter().copied().chain(departed).collect(),
+            host_namespaces: &members.iter().copied().chain(departed).collect(),
         };
         let leads_into_a_member = |entries: &MappingData, name: &str| {
             entries.get(name).is_some_and(|host| members.contains(namespace_of(host)))
@@ -169,7 +169,7 @@ impl Sources<'_> {
         // Format version 2 records the accepted settings, and no standing.
         let has_had_good =
             record.standing == Standing::Plain && record.accepted.is_some() && record.empty_since.is_none();
-        let recorded = if has_had_good { Standing::Settled } else { record.standing };
+        let recorded = if has_had_good { Standing::Established } else { record.standing };
         standing::next(recorded, given, self.census)
     }
 

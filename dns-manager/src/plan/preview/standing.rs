@@ -43,11 +43,11 @@ pub(super) enum Given {
 pub(super) fn next(recorded: Standing, given: Given, census: Option<&Census>) -> Option<Standing> {
     Some(match given {
         Given::BaseNeverKnown => Standing::Awaited,
-        _ if recorded == Standing::Settled => Standing::Settled,
+        _ if recorded == Standing::Established => Standing::Established,
         Given::Nothing => Standing::Plain,
-        Given::Good => Standing::Settled,
+        Given::Good => Standing::Established,
         // Pods that already run have shown that the workspace can do with what it has, and must be replaceable.
-        Given::Doubtful if census?.has_started => Standing::Settled,
+        Given::Doubtful if census?.has_started => Standing::Established,
         Given::Doubtful => Standing::Awaited,
     })
 }

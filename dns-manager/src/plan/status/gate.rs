@@ -40,8 +40,8 @@ pub(super) fn open_namespaces(
 
 /// New pods get the `wanted` zone only once every nameserver pod serves it. Until then they get the `last` one.
 pub(super) fn served_zone(nameserver: &Nameserver, last: &str, wanted: &Zone) -> String {
-    let settled = nameserver.objects.get(Kind::Deployment).filter(|deployment| deployment.progress.settled());
-    let pod = settled.and_then(|deployment| deployment.live.field::<PodSpec>("/spec/template/spec"));
+    let rolled_out = nameserver.objects.get(Kind::Deployment).filter(|deployment| deployment.progress.is_rolled_out());
+    let pod = rolled_out.and_then(|deployment| deployment.live.field::<PodSpec>("/spec/template/spec"));
     let runs_only_our_pods = pod.is_some_and(|pod| !kcp::is_kcps(&pod));
     let served = if runs_only_our_pods && freshness::has_asked_all(nameserver) {
         live_settings::undisputed(nameserver)

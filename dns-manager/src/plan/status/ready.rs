@@ -46,7 +46,7 @@ pub(super) fn why_empty(workspace: &Workspace, spec: &WorkspaceDNSSpec, label: &
 
 /// Why a query to the pinned address might not be answered. `is_proxied` says that kube-proxy has had its time.
 pub(super) fn why_not_serving(nameserver: &Nameserver, refusals: &[Problem], is_proxied: bool) -> Option<Problem> {
-    let Nameserver { addresses, endpoints, objects, wanted_mode, own, .. } = nameserver;
+    let Nameserver { addresses, endpoints, objects, wanted_mode, dedicated, .. } = nameserver;
     let has_its_address = !addresses.live.is_empty() && addresses.live == addresses.pinned;
     if has_its_address && endpoints.serving && objects.get(Kind::ConfigMap).is_some() {
         let fault = "waiting for kube-proxy to route to the nameserver";
@@ -62,7 +62,7 @@ pub(super) fn why_not_serving(nameserver: &Nameserver, refusals: &[Problem], is_
         Some(seat) if *wanted_mode == Mode::Pooled => {
             format!("waiting for the pods of Deployment {} to confirm the mapping", seat.pool)
         }
-        _ => format!("waiting for a ready pod of Deployment {}", own.name),
+        _ => format!("waiting for a ready pod of Deployment {}", dedicated.name),
     };
     Some(Problem::new(Reason::Starting, fault, None))
 }

@@ -12,7 +12,10 @@ use crate::{
         rollout::RolloutState,
         snapshot::Nameserver,
     },
-    plan::freshness::{self, Verdict},
+    plan::{
+        freshness::{self, Verdict},
+        rollout,
+    },
 };
 
 pub(super) fn waiting_for_a_turn() -> Problem {
@@ -72,7 +75,7 @@ impl Upgrade<'_> {
         let deployment = backend.deployment.as_ref()?;
         let has_turn = deployment.live.label(labels::UPGRADING).is_some();
         let holds_back = match mode {
-            Mode::Dedicated => self.rollout.is_crashing && (has_turn || self.rollout.has_waiting),
+            Mode::Dedicated => rollout::holds_others_back(self.rollout, has_turn),
             Mode::Pooled => self.pool.holds_back,
         };
         if holds_back {
@@ -80,7 +83,7 @@ impl Upgrade<'_> {
             let fault = format!("pods crash on the newest settings, which holds the rollout back: {crash}");
             return Some(Problem::new(Reason::Stalled, fault, Remedy::Revert));
         }
-        if deployment.progress.settled() && !has_turn {
+        if deployment.progress.is_rolled_out() && !has_turn {
             let fault = "the pods are taking up new settings";
             return self.has_new_settings.then(|| Problem::new(Reason::RollingOut, fault, None));
         }

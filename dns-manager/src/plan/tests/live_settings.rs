@@ -3,7 +3,7 @@
 use dns_mapping::Settings;
 
 use super::*;
-use crate::model::report::{Published, Report, Reports};
+use crate::model::report::{ConfigMapVersion, Report, Reports};
 
 impl Trial {
     /// With one ready pod, which has confirmed the ConfigMap.
@@ -25,7 +25,7 @@ impl Trial {
             settings: Some(self.published()),
             ..Default::default()
         };
-        let report = Report::default().next(Some(&status), &[Published::of(&configmap)], self.now);
+        let report = Report::default().next(Some(&status), &[ConfigMapVersion::of(&configmap)], self.now);
         self.reports = Reports::from([("p".into(), report)]).into();
         self.reconcile();
     }

@@ -44,7 +44,7 @@ impl Trial {
         let mut memory = Memory::default();
         let revision = rollout::revision(&cluster.snapshot("a").installation.flags.nameserver);
         memory.rollout =
-            Rollout::new(revision, 1, [].into()).state(&cluster.snapshot("a").nameserver.own.owner, &[].into());
+            Rollout::new(revision, 1, [].into()).state(&cluster.snapshot("a").nameserver.dedicated.owner, &[].into());
         memory.undeclared_since = Some(Timestamp::UNIX_EPOCH);
         Self {
             cluster,
@@ -69,12 +69,14 @@ impl Trial {
 
     /// Returns the last plan, whose status is stored.
     fn reconcile(&mut self) -> Plan {
-        (self.memory.attempts, self.changes) = (Attempts::default(), String::new());
+        self.memory.attempts = Attempts::default();
+        self.changes = String::new();
         loop {
             let snapshot = self.cluster.0.snapshot(&WorkspaceId::of("a"), self.memory.clone(), self.reports.clone());
             self.cluster.0.note_dependencies(&snapshot);
             let plan = plan(&snapshot, self.now);
-            (self.memory.rollout.place, self.memory.serving_since) = (plan.place.clone(), plan.serving_since);
+            self.memory.rollout.place = plan.place.clone();
+            self.memory.serving_since = plan.serving_since;
             if plan.changes.is_empty() {
                 plan.status.iter().for_each(|status| self.edit(Kind::WorkspaceDNS, json!({"status": status})));
                 return plan;
@@ -367,7 +369,8 @@ fn an_empty_workspace_goes_after_its_grace_once_nothing_uses_it_and_the_configma
     assert_eq!(trial.wait(2).reconcile().next, Next::After(Duration::from_secs(10), Priority::Bulk));
     assert_eq!(trial.changes, "?|");
 
-    (trial.in_use, trial.refused) = (false, Some(Kind::Service));
+    trial.in_use = false;
+    trial.refused = Some(Kind::Service);
     trial.reconcile();
     assert_eq!(trial.changes, "?|-Deployment-NetworkPolicy-RoleBinding-Role-ServiceAccount-Service|");
     assert_eq!(trial.faults(), "Ready=NoNamespaces Reconciled=WriteRefused");
@@ -413,4 +416,20 @@ fn under_an_unreadable_spec_the_address_is_still_kept_and_what_has_left_still_go
         trial.object(Kind::ConfigMap)["data"],
         json!({"logs": "h3", "kube-dns.kube-system": "nameserver-a.home"})
     );
+}
+
+#[test]
+fn the_pods_of_a_syncer_that_has_gone_never_get_the_hosts_api_server() {
+    let mut trial = Trial::ready("");
+    let metadata = json!({"namespace": "home", "name": "relay", "labels": {dns_gate::labels::API_SERVER: "a"}});
+    let api_server = |trial: &mut Trial| {
+        trial.reconcile();
+        trial.cluster.snapshot("a").nameserver.record().entries["kubernetes.default"].clone()
+    };
+    trial.cluster.service(json!({"metadata": metadata}));
+    assert_eq!(api_server(&mut trial), "relay.home");
+    trial.cluster.0.apply(Event::Service(watch::Change::Gone(merged(json!({"metadata": metadata}), &json!({})))));
+    assert_eq!(api_server(&mut trial), "relay.home");
+    trial.edit(Kind::WorkspaceDNS, json!({"spec": {"shares": {"kubernetes.default": "kubernetes.default"}}}));
+    assert_eq!(api_server(&mut trial), "kubernetes.default");
 }

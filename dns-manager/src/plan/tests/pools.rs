@@ -41,7 +41,8 @@ impl Trial {
     }
 
     fn reconcile_pool(&mut self, pool: Pool) {
-        (self.memory.attempts, self.changes) = (Attempts::default(), String::new());
+        self.memory.attempts = Attempts::default();
+        self.changes = String::new();
         loop {
             let snapshot = self.cluster.0.pool_snapshot(pool);
             let rollout =
@@ -102,7 +103,7 @@ impl Trial {
     }
 
     fn has_turn(&mut self) -> bool {
-        rollout::has_turn(&self.cluster.snapshot("a").nameserver.objects)
+        rollout::is_turn_recorded(&self.cluster.snapshot("a").nameserver.objects)
     }
 
     /// A new leader knows only what the cluster's objects say, and what it then hears from the pods.
@@ -205,7 +206,8 @@ fn a_move_waits_for_its_turn_and_for_its_policies_and_can_be_reversed() {
     trial.memory.rollout.has_free_turn = false;
     trial.set_mode("Pooled");
     assert_eq!((trial.faults().as_str(), trial.changes.as_str()), ("UpToDate=Waiting", ""));
-    (trial.memory.rollout.has_free_turn, trial.refused) = (true, Some(Kind::NetworkPolicy));
+    trial.memory.rollout.has_free_turn = true;
+    trial.refused = Some(Kind::NetworkPolicy);
     trial.seat();
     trial.hear_pool();
     trial.wait(60).reconcile();

@@ -109,7 +109,7 @@ impl<'a> Pool<'a> {
     async fn take(&mut self, change: Change<ConfigMap>) {
         match change {
             Change::Put(own) if own.name_any() == self.name => {
-                self.seats = Some(nameserver::seats(&own.data.unwrap_or_default()));
+                self.seats = Some(dns_record::Ledger::read(&own.data.unwrap_or_default()).seats);
             }
             Change::Put(configmap) => {
                 self.set_source(configmap.name_any(), Some(WorkspaceConfigMap::of(&configmap))).await
