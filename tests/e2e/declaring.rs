@@ -35,7 +35,7 @@ fn a_chart_owns_it_whether_it_comes_with_the_namespace_or_in_a_later_version() {
     if sh("helm version --short").ok().starts_with("v3.") {
         install("").refused("invalid ownership metadata");
         install("--take-ownership").ok();
-        release.kubectl().feed("apply -f -", &release.helm("get manifest app", "").ok()).ok();
+        host().feed("apply -f -", &release.helm("get manifest app", "").ok()).ok();
     } else {
         install("").ok();
     }

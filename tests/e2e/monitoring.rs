@@ -61,6 +61,7 @@ fn every_query_of_the_dashboard_has_results_in_a_prometheus_that_scrapes_both_mo
         let lookups = pod(&release.join(id, "shop"), "client", "while sleep 1; do dig x.corp www.example.com; done");
         Client::create(lookups);
     }
+    release.kubectl().patch("wsdns b", json!({"spec": {"base": "a"}}));
     release.kubectl().ok("create quota none --hard=count/deployments.apps=0");
     until(|| release.kubectl().get("quota none")["status"]["used"].take(), Value::is_object);
     host().apply(pod(&release.join("c", "shop"), "gated", ""));

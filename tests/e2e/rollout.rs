@@ -58,7 +58,7 @@ fn neither_a_restart_nor_an_edit_gets_a_bad_image_past_the_limit() {
     kubectl.ok(&format!("rollout restart {}", waiting[0]));
     kubectl.ok(&format!("set env {} ADDED=1", waiting[1]));
     kubectl.ok(&format!("label {} workspacedns.dev/upgrading-", stalled[0]));
-    until(|| kubectl.get(&waiting[1]).to_string(), |deployment| !deployment.contains("ADDED"));
+    until(|| kubectl.get(&waiting[1].replace('/', " ")).to_string(), |deployment| !deployment.contains("ADDED"));
     for deployment in &waiting {
         kubectl.ok(&format!("rollout status {deployment} --timeout=100s"));
     }

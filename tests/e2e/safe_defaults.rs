@@ -56,10 +56,14 @@ fn what_the_api_server_rewrites_is_no_drift_and_extra_arguments_are_only_default
 
     let leader = release.leader();
     let count = |series: &str| metric(&release.metrics(&leader), &format!("workspacedns_manager_{series}"));
-    let writes = count("writes_total");
-    let passes = count("reconcile_duration_seconds_count");
-    until(|| count("reconcile_duration_seconds_count"), |now| *now > passes + 10.0);
-    assert_eq!(count("writes_total"), writes);
+    let writes_in_ten_passes = || {
+        let writes = count("writes_total");
+        let passes = count("reconcile_duration_seconds_count");
+        until(|| count("reconcile_duration_seconds_count"), |now| *now > passes + 10.0);
+        count("writes_total") - writes
+    };
+    // The status may still be catching up with the last change of settings.
+    becomes(0.0, writes_in_ten_passes);
     release.await_condition("a", "Reconciled", "Reconciled");
 
     for pod in release.kubectl().items("pods") {

@@ -15,6 +15,7 @@ use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
 };
+use workspace_dns_tests::PROBER_PORTS;
 
 pub(crate) struct Cluster<'a> {
     pub(crate) namespaces: &'a BTreeMap<ObjectKey, Namespace>,
@@ -90,8 +91,12 @@ impl Cluster<'_> {
     pub(crate) fn ruleset(&self, node: &str) -> String {
         let egress = self.chain(Direction::Egress, node);
         let ingress = self.chain(Direction::Ingress, node);
-        let known =
-            "ct state established,related accept; icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept";
+        let known = format!(
+            "ct state established,related accept; icmpv6 type {{ nd-neighbor-solicit, nd-neighbor-advert }} accept; \
+            udp dport {}-{} accept",
+            PROBER_PORTS.start(),
+            PROBER_PORTS.end()
+        );
         // Both hooks run after a Service's address has been translated. What the node itself sends passes neither.
         format!(
             "table inet policies

@@ -23,6 +23,7 @@ use hickory_proto::{
     rr::{Name, RecordType},
 };
 use tokio::{net::UdpSocket, time};
+use workspace_dns_tests::PROBER_PORTS;
 
 /// As long as glibc waits before it tries again.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,6 +35,7 @@ struct Prober {
     server: IpAddr,
     question: Query,
     interval: Duration,
+    next_port: Cell<u16>,
     answered: Cell<u64>,
     answered_on_kept: Cell<u64>,
     lost: Cell<u64>,
@@ -43,7 +45,14 @@ impl Prober {
     async fn bind(&self) -> io::Result<UdpSocket> {
         let any: IpAddr =
             if self.server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        UdpSocket::bind((any, 0)).await
+        loop {
+            let port = self.next_port.get();
+            self.next_port.set(if port == *PROBER_PORTS.end() { *PROBER_PORTS.start() } else { port + 1 });
+            match UdpSocket::bind((any, port)).await {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+                bound => return bound,
+            }
+        }
     }
 
     fn query(&self, id: u16) -> Vec<u8> {
@@ -144,6 +153,7 @@ async fn main() {
         server: settings.lines().find_map(|line| line.strip_prefix("nameserver ")?.parse().ok()).unwrap(),
         question: Query::query(Name::from_ascii(name).unwrap(), RecordType::A),
         interval: Duration::from_secs(1) / rate.parse().unwrap(),
+        next_port: Cell::new(*PROBER_PORTS.start()),
         answered: Cell::default(),
         answered_on_kept: Cell::default(),
         lost: Cell::default(),

@@ -62,7 +62,8 @@ fn copies_keep_their_reach_and_yield_to_isolation() {
     }
     tenant.workspace.apply(json!(originals));
     // The analyzer misses the labels of a namespace that comes after its pods.
-    let originals = [tenant.workspace.items(&format!("namespaces {front} {back}")), originals].concat();
+    let originals =
+        [[&front, &back].map(|name| tenant.workspace.get(&format!("namespace {name}"))).into(), originals].concat();
     let both = |kind: &str| [tenant.copies(kind, &front), tenant.copies(kind, &back)].concat();
     let pods = until(|| both("pods"), |all| all.len() == 4);
     let policies = until(|| both("netpol"), |all| all.len() == 3);
@@ -80,7 +81,7 @@ fn copies_keep_their_reach_and_yield_to_isolation() {
         );
         pod[0]["metadata"]["labels"].clone()
     };
-    let mut copies = [host().items(&format!("namespaces {home} {own}")), policies].concat();
+    let mut copies = [[home, own].map(|name| host().get(&format!("namespace {name}"))).into(), policies].concat();
     copies.extend(pods.iter().map(|pod| model_pod(own, &name_of(pod), pod["metadata"]["labels"].clone())));
     copies.extend([
         model_pod(home, "ours", nameserver("=a")),

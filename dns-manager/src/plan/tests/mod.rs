@@ -3,6 +3,7 @@
 mod live_settings;
 mod pools;
 mod previews;
+mod rendered;
 mod stored;
 
 use daemon::watch;

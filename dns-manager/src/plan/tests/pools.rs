@@ -11,11 +11,11 @@ use crate::model::{
     rollout::RolloutState,
 };
 
-const POOL: Pool = Pool(0);
+pub(super) const POOL: Pool = Pool(0);
 
 impl Trial {
     /// Workspace `a` serves from a pod of its own, named `own`.
-    fn dedicated(flags: &str) -> Self {
+    pub(super) fn dedicated(flags: &str) -> Self {
         let mut trial = Self::ready(flags);
         trial.run_pod("own", "nameserver-a", false);
         trial.endpoints(&["own"]);
@@ -24,14 +24,14 @@ impl Trial {
     }
 
     /// It has a seat in a pool whose pods `p1` and `p2` are ready, and have not been asked.
-    fn seat(&mut self) {
+    pub(super) fn seat(&mut self) {
         self.reconcile();
         self.reconcile_pool(POOL);
         ["p1", "p2"].into_iter().for_each(|pod| self.run_pod(pod, "pool-0", false));
         self.reconcile();
     }
 
-    fn pooled() -> Self {
+    pub(super) fn pooled() -> Self {
         let mut trial = Self::new("--mode=pooled");
         trial.seat();
         trial.hear_pool();
@@ -40,7 +40,7 @@ impl Trial {
         trial
     }
 
-    fn reconcile_pool(&mut self, pool: Pool) {
+    pub(super) fn reconcile_pool(&mut self, pool: Pool) {
         self.memory.attempts = Attempts::default();
         self.changes = String::new();
         loop {
@@ -55,19 +55,19 @@ impl Trial {
         }
     }
 
-    fn run_pod(&mut self, name: &str, app: &str, is_terminating: bool) {
+    pub(super) fn run_pod(&mut self, name: &str, app: &str, is_terminating: bool) {
         let deleted = is_terminating.then_some(self.now);
         let metadata = json!({"namespace": "home", "name": name, "labels": {"app": app}, "deletionTimestamp": deleted});
         let pod = json!({"metadata": metadata, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
         self.cluster.0.apply(Event::Pod(watch::Change::Put(merged(pod, &json!({})))));
     }
 
-    fn end_pods(&mut self, left: &[&str]) {
+    pub(super) fn end_pods(&mut self, left: &[&str]) {
         let left = left.iter().map(|name| ("home".to_owned(), name.to_string()));
         self.cluster.0.apply(Event::Pod(watch::Change::Only(left.collect())));
     }
 
-    fn endpoints(&mut self, pods: &[&str]) {
+    pub(super) fn endpoints(&mut self, pods: &[&str]) {
         let metadata = json!({"namespace": "home", "name": "s", "labels": {labels::SERVICE_NAME: "nameserver-a"}});
         let endpoint = |pod| json!({"addresses": ["10.244.0.1"], "targetRef": {"kind": "Pod", "name": pod}});
         let slice = json!({"metadata": metadata, "endpoints": Vec::from_iter(pods.iter().map(endpoint))});
@@ -75,39 +75,39 @@ impl Trial {
         self.reconcile();
     }
 
-    fn report(&mut self, pod: &str, report: Report) {
+    pub(super) fn report(&mut self, pod: &str, report: Report) {
         std::sync::Arc::make_mut(&mut self.reports).insert(pod.into(), report);
         self.reconcile();
     }
 
-    fn hear(&mut self, pod: &str, port: Option<u16>) {
+    pub(super) fn hear(&mut self, pod: &str, port: Option<u16>) {
         self.report(pod, Report { namespaces: [("shop".into(), "h1".into())].into(), port, ..Report::default() });
     }
 
-    fn hear_pool(&mut self) {
+    pub(super) fn hear_pool(&mut self) {
         let port = self.port();
         ["p1", "p2"].into_iter().for_each(|pod| self.hear(pod, port));
     }
 
-    fn port(&mut self) -> Option<u16> {
+    pub(super) fn port(&mut self) -> Option<u16> {
         self.cluster.snapshot("a").nameserver.seat().map(|seat| seat.port)
     }
 
-    fn set_mode(&mut self, mode: &str) -> Plan {
+    pub(super) fn set_mode(&mut self, mode: &str) -> Plan {
         self.edit(Kind::WorkspaceDNS, json!({"spec": {"mode": mode}}));
         self.reconcile()
     }
 
-    fn leads_to(&self) -> Value {
+    pub(super) fn leads_to(&self) -> Value {
         self.object(Kind::Service)["spec"]["selector"]["app"].take()
     }
 
-    fn has_turn(&mut self) -> bool {
+    pub(super) fn has_turn(&mut self) -> bool {
         rollout::is_turn_recorded(&self.cluster.snapshot("a").nameserver.objects)
     }
 
     /// A new leader knows only what the cluster's objects say, and what it then hears from the pods.
-    fn change_leader(&mut self) -> &mut Self {
+    pub(super) fn change_leader(&mut self) -> &mut Self {
         self.memory.rollout.place = Place::None;
         let reports = std::mem::take(&mut self.reports);
         let before = self.leads_to();
@@ -117,12 +117,12 @@ impl Trial {
         self
     }
 
-    fn ledger(&self, pool: Pool) -> Ledger {
+    pub(super) fn ledger(&self, pool: Pool) -> Ledger {
         let configmap = self.cluster.0.owned(Kind::ConfigMap, "home", &pool.to_string());
         configmap.and_then(|found| found.ledger.as_deref().cloned()).unwrap_or_default()
     }
 
-    fn kinds_of(&self, name: &str) -> String {
+    pub(super) fn kinds_of(&self, name: &str) -> String {
         let kinds = Kind::NAMESERVER.into_iter().filter(|kind| self.cluster.0.owned(*kind, "home", name).is_some());
         Vec::from_iter(kinds.map(Kind::name)).join(" ")
     }

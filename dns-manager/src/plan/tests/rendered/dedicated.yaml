@@ -1,0 +1,457 @@
+---
+metadata:
+  annotations:
+    workspacedns.dev/managed: "true"
+  generation: 1
+  labels:
+    app.kubernetes.io/managed-by: dns-manager
+    workspacedns.dev/workspace: a
+  name: nameserver-a
+  namespace: home
+spec:
+  clusterIP: "10.96.0.5"
+  clusterIPs:
+  - "10.96.0.5"
+  internalTrafficPolicy: Cluster
+  ipFamilies:
+  - IPv4
+  ipFamilyPolicy: PreferDualStack
+  ports:
+  - name: dns
+    port: 53
+    protocol: UDP
+    targetPort: dns
+  - name: dns-tcp
+    port: 53
+    protocol: TCP
+    targetPort: dns-tcp
+  selector:
+    app: nameserver-a
+  sessionAffinity: None
+  type: ClusterIP
+---
+data:
+  db.common: db.common
+  kube-dns.kube-system: nameserver-a.home
+  kubernetes.default: kubernetes.default
+  logs: logging
+  shop: h1
+metadata:
+  annotations:
+    server.workspacedns.dev/settings: "{\"stubZones\":{\"corp\":[\"10.96.0.20:53\"]},\"unmapped\":\"Hide\",\"zone\":\"cluster.local\"}"
+    workspacedns.dev/addresses: "10.96.0.5"
+    workspacedns.dev/defaults: a4381930b1b3
+    workspacedns.dev/managed: "true"
+    workspacedns.dev/served-namespaces: h1
+  generation: 1
+  labels:
+    app.kubernetes.io/managed-by: dns-manager
+    workspacedns.dev/workspace: a
+  name: nameserver-a
+  namespace: home
+---
+metadata:
+  annotations:
+    workspacedns.dev/managed: "true"
+  generation: 1
+  labels:
+    app.kubernetes.io/managed-by: dns-manager
+    workspacedns.dev/workspace: a
+  name: nameserver-a
+  namespace: home
+---
+metadata:
+  annotations:
+    workspacedns.dev/managed: "true"
+  generation: 1
+  labels:
+    app.kubernetes.io/managed-by: dns-manager
+    workspacedns.dev/workspace: a
+  name: nameserver-a
+  namespace: home
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - nameserver-a
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+---
+metadata:
+  annotations:
+    workspacedns.dev/managed: "true"
+  generation: 1
+  labels:
+    app.kubernetes.io/managed-by: dns-manager
+    workspacedns.dev/workspace: a
+  name: nameserver-a
+  namespace: home
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nameserver-a
+subjects:
+- kind: ServiceAccount
+  name: nameserver-a
+  namespace: home
+---
+metadata:
+  annotations:
+    workspacedns.dev/managed: "true"
+  generation: 1
+  labels:
+    app.kubernetes.io/managed-by: dns-manager
+    workspacedns.dev/workspace: a
+  name: nameserver-a
+  namespace: home
+spec:
+  egress:
+  - ports:
+    - port: 1053
+      protocol: UDP
+    to:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: corp
+      podSelector:
+        matchLabels:
+          app: bind
+  - ports:
+    - port: 1053
+      protocol: UDP
+    to:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: kube-system
+      podSelector:
+        matchLabels:
+          app: kube-dns
+  - ports:
+    - port: 53
+      protocol: UDP
+    - port: 53
+      protocol: TCP
+    to:
+    - ipBlock:
+        cidr: 10.96.0.10/32
+    - ipBlock:
+        cidr: 10.96.0.20/32
+    - ipBlock:
+        cidr: 192.0.2.53/32
+  - ports:
+    - port: 6443
+      protocol: TCP
+    to:
+    - ipBlock:
+        cidr: 192.0.2.1/32
+  ingress:
+  - from:
+    - namespaceSelector:
+        matchExpressions:
+        - key: workspacedns.dev/workspace
+          operator: In
+          values:
+          - a
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values:
+          - home
+    ports:
+    - port: 53
+      protocol: UDP
+    - port: 53
+      protocol: TCP
+  - from:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: home
+      podSelector:
+        matchLabels:
+          app.kubernetes.io/name: dns-manager
+    ports:
+    - port: 8080
+      protocol: TCP
+  podSelector:
+    matchLabels:
+      app: nameserver-a
+  policyTypes:
+  - Ingress
+  - Egress
+---
+metadata:
+  annotations:
+    workspacedns.dev/managed: "true"
+    workspacedns.dev/revision: 1ea7fd2746d7
+    workspacedns.dev/settings: "{\"handoverSeconds\":120,\"hostZone\":\"cluster.local\",\"image\":\"image:1\",\"lameDuckSeconds\":15,\"pod\":{\"extraArgs\":[\"--log-level=debug\"],\"imagePullPolicy\":\"Always\",\"imagePullSecrets\":[{\"name\":\"registry\"}],\"nodeSelector\":{\"pool\":\"system\"},\"priorityClassName\":\"dns\",\"resources\":null,\"tolerations\":[{\"key\":\"node.kubernetes.io/not-ready\",\"operator\":\"Exists\"}]},\"port\":53,\"stubZones\":[],\"unmapped\":\"Hide\",\"upstreams\":[],\"zone\":\"cluster.local\"}"
+  generation: 1
+  labels:
+    app.kubernetes.io/managed-by: dns-manager
+    workspacedns.dev/workspace: a
+  name: nameserver-a
+  namespace: home
+spec:
+  progressDeadlineSeconds: 120
+  replicas: 2
+  revisionHistoryLimit: 1
+  selector:
+    matchLabels:
+      app: nameserver-a
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+    type: RollingUpdate
+  template:
+    metadata:
+      annotations:
+        workspacedns.dev/revision: 1ea7fd2746d7
+      labels:
+        app: nameserver-a
+        app.kubernetes.io/name: dns-server
+        workspacedns.dev/workspace: a
+    spec:
+      containers:
+      - args:
+        - --configmap-name=nameserver-a
+        - --listen=53
+        - --host-zone=cluster.local
+        - --lame-duck=15s
+        - --handover=120s
+        - --log-level=debug
+        command:
+        - dns-server
+        env:
+        - name: NAMESPACE
+          valueFrom:
+            fieldRef:
+              apiVersion: v1
+              fieldPath: metadata.namespace
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              apiVersion: v1
+              fieldPath: metadata.name
+        image: image:1
+        imagePullPolicy: Always
+        livenessProbe:
+          failureThreshold: 3
+          httpGet:
+            path: /healthz
+            port: http
+            scheme: HTTP
+          periodSeconds: 20
+          successThreshold: 1
+          terminationGracePeriodSeconds: 1
+          timeoutSeconds: 3
+        name: dns-server
+        ports:
+        - containerPort: 53
+          name: dns
+          protocol: UDP
+        - containerPort: 53
+          name: dns-tcp
+          protocol: TCP
+        - containerPort: 8080
+          name: http
+          protocol: TCP
+        readinessProbe:
+          failureThreshold: 3
+          httpGet:
+            path: /readyz
+            port: http
+            scheme: HTTP
+          periodSeconds: 3
+          successThreshold: 1
+          timeoutSeconds: 3
+        resources:
+          limits:
+            cpu: "1"
+            memory: 64Mi
+          requests:
+            cpu: 5m
+            memory: 16Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
+        terminationMessagePath: /dev/termination-log
+        terminationMessagePolicy: FallbackToLogsOnError
+      dnsPolicy: ClusterFirst
+      enableServiceLinks: false
+      imagePullSecrets:
+      - name: registry
+      nodeSelector:
+        kubernetes.io/os: linux
+        pool: system
+      priorityClassName: dns
+      restartPolicy: Always
+      schedulerName: default-scheduler
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+        sysctls:
+        - name: net.ipv4.ip_unprivileged_port_start
+          value: "53"
+      serviceAccount: nameserver-a
+      serviceAccountName: nameserver-a
+      terminationGracePeriodSeconds: 265
+      tolerations:
+      - key: node.kubernetes.io/not-ready
+        operator: Exists
+      - effect: NoExecute
+        key: node.kubernetes.io/unreachable
+        operator: Exists
+        tolerationSeconds: 10
+      topologySpreadConstraints:
+      - labelSelector:
+          matchLabels:
+            app: nameserver-a
+        matchLabelKeys:
+        - pod-template-hash
+        maxSkew: 1
+        nodeTaintsPolicy: Honor
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: DoNotSchedule
+      - labelSelector:
+          matchLabels:
+            app: nameserver-a
+        maxSkew: 1
+        topologyKey: topology.kubernetes.io/zone
+        whenUnsatisfiable: ScheduleAnyway
+---
+metadata:
+  annotations:
+    workspacedns.dev/managed: "true"
+  generation: 1
+  labels:
+    app.kubernetes.io/managed-by: dns-manager
+    workspacedns.dev/workspace: a
+  name: nameserver-a
+  namespace: home
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app: nameserver-a
+  unhealthyPodEvictionPolicy: AlwaysAllow
+---
+metadata:
+  annotations:
+    workspacedns.dev/managed: "true"
+  generation: 1
+  labels:
+    workspacedns.dev/manager: home
+    workspacedns.dev/workspace: a
+  name: workspace-isolation
+  namespace: h1
+  ownerReferences:
+  - apiVersion: v1
+    kind: Namespace
+    name: home
+    uid: ""
+spec:
+  egress:
+  - to:
+    - namespaceSelector:
+        matchExpressions:
+        - key: workspacedns.dev/workspace
+          operator: In
+          values:
+          - a
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values:
+          - home
+    - namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values:
+          - logging
+  - ports:
+    - port: 53
+      protocol: UDP
+    - port: 53
+      protocol: TCP
+    to:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: home
+      podSelector:
+        matchLabels:
+          app: nameserver-a
+  - ports:
+    - port: 53
+      protocol: UDP
+    - port: 53
+      protocol: TCP
+    to:
+    - ipBlock:
+        cidr: 10.96.0.5/32
+  - ports:
+    - port: 1053
+      protocol: UDP
+    to:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: common
+      podSelector:
+        matchLabels:
+          app: db
+  - ports:
+    - port: 6443
+      protocol: TCP
+    to:
+    - ipBlock:
+        cidr: 192.0.2.1/32
+  - to:
+    - ipBlock:
+        cidr: 0.0.0.0/0
+        except:
+        - 10.244.0.0/16
+        - 10.96.0.0/16
+        - 192.0.2.53/32
+  - ports:
+    - endPort: 52
+      port: 1
+      protocol: UDP
+    - endPort: 52
+      port: 1
+      protocol: TCP
+    - endPort: 65535
+      port: 54
+      protocol: UDP
+    - endPort: 65535
+      port: 54
+      protocol: TCP
+    to:
+    - ipBlock:
+        cidr: 192.0.2.53/32
+  - to:
+    - ipBlock:
+        cidr: "::/0"
+        except:
+        - fd00:244::/56
+  ingress:
+  - from:
+    - namespaceSelector:
+        matchExpressions:
+        - key: workspacedns.dev/workspace
+          operator: In
+          values:
+          - a
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values:
+          - home
+  podSelector: {}
+  policyTypes:
+  - Ingress
+  - Egress
