@@ -4,7 +4,7 @@ CLUSTER := tests/cluster/cluster
 # Tests and benchmarks get a cluster of their own, and leave a demo's alone.
 SCRATCH_CLUSTER := WORKSPACE_DNS_CLUSTER=$${TMPDIR:-/tmp}/workspace-dns-scratch-$$$$ $(CLUSTER)
 
-.PHONY: help demo demo-down test tools lint unit api e2e e2e-long bench fuzz audit image chart manifests
+.PHONY: help demo demo-down test tools lint unit api e2e e2e-long bench mutants fuzz audit image chart manifests
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -47,6 +47,9 @@ e2e-long: ## Run the long end-to-end tests on a new cluster (needs root)
 
 bench: $(if $(PARTS),,e2e-long) ## Run those and measure, or measure only PARTS from docs/performance.md (needs root)
 	$(SCRATCH_CLUSTER) with tests/run --bench $(PARTS)
+
+mutants: ## Check that the unit tests notice changes to the code that decides (needs cargo-mutants, and hours)
+	cargo mutants --workspace --output target
 
 fuzz: ## Fuzz the packet path (needs nightly Rust and cargo-fuzz)
 	cd dns-server && cargo +nightly fuzz run packet --sanitizer none -- -dict=fuzz/packet.dict -max_total_time=$(FUZZ_SECONDS)
