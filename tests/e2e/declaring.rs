@@ -25,8 +25,10 @@ fn a_chart_owns_it_whether_it_comes_with_the_namespace_or_in_a_later_version() {
     }
     write("templates/dns-now.yaml", declared(&release, "now"));
     // Helm waits for this pod's admission before it creates the WorkspaceDNS.
-    write("templates/account.yaml", release.member("slow", "shop")[1].clone());
-    write("templates/pod.yaml", pod(&release.host_name("slow-shop"), "bare", ""));
+    let mut bare = pod(&release.host_name("slow-shop"), "bare", "");
+    bare["spec"]["serviceAccountName"] = json!("app");
+    write("templates/account.yaml", object("ServiceAccount", &namespace_of(&bare), "app", json!({})));
+    write("templates/pod.yaml", bare);
     write("templates/dns-slow.yaml", declared(&release, "slow"));
     let install = |flags: &str| release.helm(&format!("upgrade --install app {} {flags}", chart.path().display()), "");
     install("").ok();
