@@ -11,6 +11,7 @@ pub const ZONE_SINCE: &str = "workspacedns.dev/zone-since";
 pub const ACCEPTED_SETTINGS: &str = "workspacedns.dev/accepted-settings";
 pub const STANDING: &str = "workspacedns.dev/settings-standing";
 pub const BASE: &str = "workspacedns.dev/base";
+pub const BASE_HAD_HOSTS: &str = "workspacedns.dev/base-had-hosts";
 pub const API_SERVER: &str = "workspacedns.dev/api-server-service";
 pub const DARK_NAMES: &str = "workspacedns.dev/dark-names";
 pub const MOVE: &str = "workspacedns.dev/move";

@@ -47,6 +47,8 @@ pub struct Record {
     pub standing: Standing,
     /// A preview's base.
     pub base: Option<WorkspaceId>,
+    /// Whether that base had hosts when it last had settings of its own.
+    pub base_had_hosts: bool,
     /// The Service, as `NAME.NAMESPACE`, that leads or last led to the workspace's own API server.
     pub api_server: Option<String>,
     /// A preview's names that lead nowhere for now.
@@ -75,6 +77,7 @@ impl Record {
             accepted: text(keys::ACCEPTED_SETTINGS).and_then(from_json),
             standing: Standing::read(text(keys::STANDING)),
             base: text(keys::BASE).map(WorkspaceId::stored),
+            base_had_hosts: text(keys::BASE_HAD_HOSTS).is_some(),
             api_server: text(keys::API_SERVER).map(str::to_owned),
             dark_names: text(keys::DARK_NAMES).and_then(from_json).unwrap_or_default(),
             move_progress: text(keys::MOVE).and_then(from_json),
@@ -101,6 +104,7 @@ impl Record {
             (keys::ACCEPTED_SETTINGS, self.accepted.as_ref().map(|accepted| json!(accepted).to_string())),
             (keys::STANDING, self.standing.text().map(str::to_owned)),
             (keys::BASE, self.base.as_ref().map(WorkspaceId::to_string)),
+            (keys::BASE_HAD_HOSTS, self.base_had_hosts.then(|| "true".into())),
             (keys::API_SERVER, self.api_server.clone()),
             (keys::DARK_NAMES, dark_names),
             (keys::MOVE, self.move_progress.map(|progress| json!(progress).to_string())),

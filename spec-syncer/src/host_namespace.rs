@@ -1,5 +1,7 @@
-//! The check that the host will stop what translation lets through, such as a privileged container.
+//! Checks of the host namespace: that it is the workspace's, and that the host will stop what translation lets through.
 
+use anyhow::ensure;
+use dns_gate::{WorkspaceId, labels};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, ResourceExt};
 
@@ -20,4 +22,15 @@ pub(crate) async fn check(host: &Client, name: &str) -> Result<(), Unfit> {
         Some("baseline" | "restricted") => Ok(()),
         _ => Err(Unfit::Unenforced(name.into())),
     }
+}
+
+/// A mistyped ID would be written on every copy, and could not be corrected afterwards.
+pub(crate) async fn check_label(host: &Client, name: &str, workspace: &WorkspaceId) -> anyhow::Result<()> {
+    let namespace = Api::<Namespace>::all(host.clone()).get_metadata(name).await?;
+    let Some(labelled) = namespace.labels().get(labels::WORKSPACE) else { return Ok(()) };
+    ensure!(
+        WorkspaceId::of(labelled) == *workspace || labelled == workspace.as_str(),
+        "host namespace {name} is labelled for the workspace {labelled}, and --workspace gives {workspace}; correct one"
+    );
+    Ok(())
 }

@@ -56,8 +56,8 @@ pub(crate) enum Stranger {
     Unrecorded { namespace: String, command: String },
     #[error(
         "the workspace has been synced elsewhere: it has the Node {NODE}, and host namespace {namespace} has no copy \
-        of it. Check the kubeconfig and the host namespace. To sync it here all the same, which restarts its Pods \
-        and loses the volumes of its claims, stop the other syncer and run on the host: {command}"
+        of it. Check --workspace, the kubeconfig and the host namespace. To sync it here all the same, which \
+        restarts its Pods and loses the volumes of its claims, stop the other syncer and run on the host: {command}"
     )]
     SyncedElsewhere { namespace: String, command: String },
     #[error(

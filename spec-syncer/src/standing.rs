@@ -73,6 +73,11 @@ pub(crate) async fn follow(
                 standing.log();
                 known.send_replace(standing.clone());
             }
+            Err(kube::Error::Api(status)) if status.code == 401 && !is_failing => {
+                warn!(
+                    "its credentials are refused; if the workspace's token is old, replace the kubeconfig and restart"
+                );
+            }
             Err(error) if !is_failing => {
                 warn!(error = one_line(error), "cannot check its rights and its workspace; will try again");
             }

@@ -107,6 +107,7 @@ impl Process {
         let host = cluster::config(options.kubeconfig.as_deref(), options.context.clone()).await?;
         let client = client::connect(host.clone())?;
         host_namespace::check(&client, &target.host_namespace).await?;
+        host_namespace::check_label(&client, &target.host_namespace, &target.workspace).await?;
 
         info!(workspace = options.workspace, host_namespace = target.host_namespace, "starting");
         let gate = Gate::watch(client, &target.sync_target_namespace, &target.workspace);

@@ -88,6 +88,8 @@ volumePluginDir: /run/node/volume-plugins
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
+# Without cgroups for pods, the kubelet can panic when it takes a starting container for one to resize.
+featureGates: {InPlacePodVerticalScaling: false}
 failSwapOn: false
 maxPods: 250
 imageGCHighThresholdPercent: 100

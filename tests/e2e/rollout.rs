@@ -80,7 +80,8 @@ fn an_image_that_turns_ready_and_then_crashes_stops_at_the_limit_beside_the_old_
 
     assert_eq!(release.rollout_reasons(), ["Stalled", "Waiting", "Waiting"]);
     assert_eq!(split_by(&release, &bad).0.len(), 1);
-    assert_eq!(release.kubectl().items(&format!("pods {}", old_pods.join(" "))).len(), 3);
+    let pods = Vec::from_iter(release.pods_of("dns-server").iter().map(name_of));
+    assert!(old_pods.len() == 3 && old_pods.iter().all(|old| pods.contains(old)), "{pods:?}");
     let alerted_on = r#"workspacedns_manager_rollout_workspaces{state="stalled"}"#;
     assert_eq!(metric(&release.metrics(&release.leader()), alerted_on), 1.0);
     assert!(release.manager("doctor").out.contains("exits with code 7"));

@@ -88,29 +88,38 @@ impl Index {
     pub(super) fn base(&self, id: &WorkspaceId, preview: &WorkspaceId) -> Base {
         let status = self.resource(id).and_then(|resource| resource.status.clone()).unwrap_or_default();
         let members = self.members(id, &status, |service| service.claim.is_some());
+        let of_preview = self.record(preview);
+        let had_hosts = of_preview.base_had_hosts && of_preview.base.as_ref() == Some(id);
         let hosts = if members.is_empty() {
             BaseHosts::Unknown
         } else if self.leads_back(id, preview) {
             // In a loop, an entry that was removed would be handed round for ever.
             BaseHosts::Known(Hosts::new())
         } else {
-            self.published_hosts(id)
+            self.published_hosts(id, had_hosts)
+        };
+        let had_hosts = match &hosts {
+            BaseHosts::Known(hosts) => self.record(id).standing == Standing::Established && !hosts.is_empty(),
+            _ => had_hosts,
         };
         Base {
             members,
             published: self.record(id).own_entries(),
             has_base: self.record(id).base.is_some(),
             hosts,
+            had_hosts,
             id: id.clone(),
         }
     }
 
-    fn published_hosts(&self, id: &WorkspaceId) -> BaseHosts {
+    fn published_hosts(&self, id: &WorkspaceId, had_hosts: bool) -> BaseHosts {
         let record = self.record(id);
         if self.configmap_of(id).is_none() || record.empty_since.is_some() {
             BaseHosts::Starting
         } else if record.standing == Standing::Awaited {
             BaseHosts::Unknown
+        } else if record.standing == Standing::Plain && had_hosts {
+            BaseHosts::Forgotten
         } else {
             BaseHosts::Known(record.parsed_settings().map(|settings| settings.hosts.clone()).unwrap_or_default())
         }

@@ -47,8 +47,8 @@ fn parse(text: &str) -> anyhow::Result<WorkspaceDNSSpec> {
         with_snippet: false,
         budget: serde_saphyr::budget! { max_depth: 8, max_nodes: 4096, max_total_scalar_bytes: 2 * LARGEST },
     };
-    let read: Option<Written> =
-        serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
+    let read: Option<Written> = serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
     let mut settings = read.unwrap_or_default().0;
     // As from a variable that is not set. Without its base, a preview would lack the base's hosts.
     ensure!(settings.get("base") != Some(&Value::Null), "base has no value; name a workspace, or leave it out");

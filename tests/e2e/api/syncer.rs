@@ -36,15 +36,19 @@ fn another_workspace_changes_nothing_until_it_is_accepted_whether_or_not_there_i
     // A mistyped name, and a second syncer that was given the first one's kubeconfig.
     let elsewhere = release.host_name("elsewhere");
     host().apply(json!(release.namespace("elsewhere", json!({"labels": {ENFORCE: "baseline"}}))));
-    for (name, host_namespace, cause) in
-        [("typo", &tenant.host_namespace, "the name that it had"), ("b", &elsewhere, "has been synced elsewhere")]
-    {
+    for (name, label, host_namespace, cause) in [
+        ("typo", "a", &tenant.host_namespace, "is labelled for the workspace a"),
+        ("renamed", "renamed", &tenant.host_namespace, "the name that it had"),
+        ("b", "b", &elsewhere, "has been synced elsewhere"),
+    ] {
+        host().ok(&format!("label --overwrite namespace {host_namespace} workspacedns.dev/workspace={label}"));
         let places = ["-n", &release.home, "--host-namespace", host_namespace];
         let syncer =
             Process::syncer(&[places, ["--workspace", name, "--workspace-kubeconfig", &tenant.kubeconfig]].concat());
         until(|| syncer.log(), |log| log.contains(cause));
         assert!(!syncer.is_ready());
     }
+    host().ok(&format!("label --overwrite namespace {} workspacedns.dev/workspace=a", tenant.host_namespace));
     assert_eq!(tenant.workspace.within(&own).get("pvc store")["status"]["phase"], "Bound");
 
     // That is how a syncer that knew of neither left them.

@@ -66,6 +66,8 @@ pub(crate) struct Base {
     pub(crate) published: MappingData,
     pub(crate) has_base: bool,
     pub(crate) hosts: BaseHosts,
+    /// Whether it had hosts when it last had settings of its own.
+    pub(crate) had_hosts: bool,
 }
 
 /// What a base mocks, which its previews must not call for real.
@@ -73,6 +75,8 @@ pub(crate) enum BaseHosts {
     Known(Hosts),
     /// The base has namespaces, and its ConfigMap is still to be written.
     Starting,
+    /// The base has been made anew, and has not been given again the settings that had its hosts.
+    Forgotten,
     /// It has no namespaces, or waits for usable settings itself.
     Unknown,
 }

@@ -28,6 +28,7 @@ impl Preview<'_> {
     /// Adds the base's names to `alone`, which has the workspace's own names and its shares.
     pub(super) fn join(&self, alone: &MappingData) -> Record {
         let mut record = Record { entries: alone.clone(), base: Some(self.base.id.clone()), ..Record::default() };
+        record.base_had_hosts = self.base.had_hosts;
         add_own_services(self.members, alone, &mut record.entries);
         for name in self.own.iter().filter(|name| name.service().is_some()) {
             if !self.is_shared(alone, name.namespace()) {

@@ -17,6 +17,10 @@ pub(super) fn doubt_about(base: &Base) -> Option<Problem> {
     match base.hosts {
         BaseHosts::Known(_) => None,
         BaseHosts::Starting => Some(Problem::new(Reason::Starting, format!("waiting for the base {id}"), None)),
+        BaseHosts::Forgotten => {
+            let fault = format!("the base {id} has come back without settings, so its earlier hosts stay");
+            Some(Problem::new(Reason::BaseMissing, fault, Remedy::AnnotateBase))
+        }
         BaseHosts::Unknown if base.members.is_empty() => {
             let fault = format!("the base {id} has no namespaces, so only the workspace's own Services resolve");
             Some(Problem::new(Reason::BaseMissing, fault, Remedy::CorrectBase))

@@ -429,3 +429,25 @@ fn settings_that_were_accepted_before_a_standing_was_recorded_count_as_good() {
     trial.annotate("bsae: staging");
     assert!(trial.is_gate_open());
 }
+
+#[test]
+fn a_base_that_is_made_anew_takes_its_mocks_from_a_preview_only_once_it_has_settings_again() {
+    let mut trial = Trial::preview("");
+    let establish = |trial: &mut Trial, hosts: Value| {
+        let settings = json!({"hosts": hosts}).to_string();
+        let annotations = json!({dns_record::keys::SETTINGS: settings, dns_record::keys::STANDING: "Settled"});
+        trial.cluster.object(Kind::ConfigMap, "staging", json!({"metadata": {"annotations": annotations}}));
+    };
+    establish(&mut trial, json!({"pay": ["mock.shop"]}));
+    assert_eq!(trial.hosts(), "pay=mock.shop");
+    ["s1", "s2"].into_iter().for_each(|name| trial.delete_namespace(name));
+    trial.reconcile();
+    trial.cluster.namespace("s1", "staging", "shop", json!({}));
+    trial.publish_hosts_of("staging", json!({}));
+    assert_eq!(trial.wait(600).hosts(), "pay=mock.shop");
+    assert!(trial.is_gate_open() && trial.faults() == "MappingComplete=BaseMissing");
+    establish(&mut trial, json!({}));
+    assert_eq!(trial.hosts() + &trial.faults(), "");
+    trial.publish_hosts_of("staging", json!({}));
+    assert_eq!(trial.hosts() + &trial.faults(), "");
+}
