@@ -199,3 +199,41 @@ fn a_previews_own_host_namespace_leads_to_its_own_services_and_else_to_the_bases
     assert_eq!(back("db.base.svc.host").unwrap(), "db.shop.svc.host.");
     assert_eq!(back("web.base.svc.host"), None, "the preview has replaced it");
 }
+
+#[test]
+fn a_zone_is_labels_of_letters_digits_and_hyphens_and_at_most_128_characters() {
+    let of_length = |length: usize| format!("{}.{}.{}", "a".repeat(63), "b".repeat(62), "c".repeat(length - 127));
+    for (text, is_zone) in [(of_length(128), true), (of_length(129), false), ("a_b.c".into(), false)] {
+        assert_eq!(text.parse::<Zone>().is_ok(), is_zone, "{text}");
+    }
+}
+
+#[test]
+fn the_zone_of_multi_cluster_services_is_hidden_unless_it_is_forwarded_or_the_workspaces_own() {
+    for (zone, unmapped, name, hidden) in [
+        ("own", Unmapped::Hide, "web.shop.svc.clusterset.local.", Some("clusterset.local")),
+        ("own", Unmapped::Hide, "example.com.", None),
+        ("own", Unmapped::Forward, "web.shop.svc.clusterset.local.", None),
+        ("clusterset.local", Unmapped::Hide, "web.shop.svc.clusterset.local.", None),
+    ] {
+        let found = view(zone, unmapped).hidden_zone(&name.parse().unwrap());
+        assert_eq!(found.map(Zone::to_string).as_deref(), hidden, "{zone} {unmapped:?} {name}");
+    }
+}
+
+#[test]
+fn a_form_of_the_hosts_own_is_forwarded_only_in_the_hosts_zone_and_never_with_a_wildcard() {
+    let view = view("own", Unmapped::Forward);
+    for (name, expected) in [("a.b.host", "a.b.host."), ("a.b.own", "Impossible"), ("*.b.host", "Impossible")] {
+        assert_eq!(route(&view, name), expected, "{name}");
+    }
+}
+
+#[test]
+fn entries_patterns_and_stub_servers_read_back_as_they_were_given() {
+    assert_eq!(Entry::new("shop", "h1").unwrap().to_string(), "shop: h1");
+    assert_eq!("*.example".parse::<HostPattern>().unwrap().name().to_string(), "*.example.");
+    let stub = parse_stub_zone("corp=192.0.2.1").unwrap();
+    let settings = Settings::new(Zone::default(), Unmapped::Hide, [stub.clone()]);
+    assert_eq!(Vec::from_iter(settings.stub_servers()), [(&stub.0, stub.1)]);
+}

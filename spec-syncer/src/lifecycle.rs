@@ -236,6 +236,7 @@ mod tests {
             (Kind::Claim, "new", "absent", "Copy"),
             (Kind::Claim, "new", "namesake", "TakeOver"),
             (Kind::Claim, "new", "terminating namesake", "Rest"),
+            (Kind::Claim, "bound", "live", "Copy"),
             (Kind::Claim, "bound", "terminating", "WarnOfLoss"),
             (Kind::Claim, "bound", "absent", "Lose"),
             (Kind::Claim, "absent", "live", "Keep"),
@@ -249,5 +250,17 @@ mod tests {
             let found = format!("{:?}", next(kind, object(source).as_ref(), object(copy).as_ref()));
             assert!(found.starts_with(step), "{kind:?}, {source}, {copy}: {found}");
         }
+    }
+
+    #[test]
+    fn only_our_own_finalizer_holds_an_object() {
+        assert!(is_held(&object("new").unwrap()) && !is_held(&object("used").unwrap()));
+    }
+
+    #[test]
+    fn a_pod_awaits_a_node_if_it_has_neither_one_nor_a_scheduling_gate() {
+        let awaits = |spec| awaits_node(&serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap());
+        let specs = [json!({}), json!({"nodeName": "n"}), json!({"schedulingGates": [{"name": "g"}]})];
+        assert_eq!(specs.map(awaits), [true, false, false]);
     }
 }

@@ -69,7 +69,7 @@ fn a_pod_that_takes_longer_to_stop_than_a_name_must_stay_dark_never_gets_the_bas
     let release = Release::install("slow", json!({"manager": {"replicas": 1}}));
     let staging = Staging::start(&release);
     let own = preview(&release, "pr", "shop", settings("{base: staging, own: [db.shop]}"));
-    sh(&format!("{} --wait --set roundsWhileStopping=225", staging.install_line(&own))).ok();
+    sh(&format!("{} --wait --set secondsWhileStopping=45", staging.install_line(&own))).ok();
     sh(&format!("helm -n {own} uninstall app")).ok();
     let record = until(|| staging.record(), |record| record.pods == 2);
     assert_eq!(record.wrong, 0);

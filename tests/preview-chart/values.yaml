@@ -1,4 +1,4 @@
 # The base's addresses for the two Services.
 base: {db: "", cache: ""}
-# How many more rounds of lookups, five a second, the pod makes after SIGTERM.
-roundsWhileStopping: 20
+# How long the pod goes on with its lookups after SIGTERM.
+secondsWhileStopping: 4

@@ -243,4 +243,24 @@ mod tests {
         assert!(admit(pinned.clone(), "False", &["10.96.0.5"]).unwrap_err().contains("(Why)"));
         assert!(admit(pinned, "True", &["10.96.0.5"]).is_ok());
     }
+
+    #[test]
+    fn an_update_keeps_the_settings_that_admission_gave_and_no_others() {
+        let dns = PodDns::new(Vec::new(), "z", "shop");
+        let config = json!({"nameservers": ["10.96.0.5"], "searches": ["shop.svc.z", "svc.z", "z"]});
+        let old: PodSpec = serde_json::from_value(json!({"dnsPolicy": "None", "dnsConfig": config})).unwrap();
+        for (annotated, is_nameserver, is_kept) in
+            [("10.96.0.5", false, true), ("10.96.0.9", true, true), ("10.96.0.9", false, false)]
+        {
+            let pod = json!({"metadata": {"annotations": {labels::NAMESERVER: annotated}}, "spec": {}});
+            let patch = keep_settings(&Review::of(&pod).unwrap(), &old, &dns, |_| is_nameserver);
+            assert_eq!(patch, if is_kept { set_dns(&old).to_vec() } else { Vec::new() }, "{annotated}");
+        }
+    }
+
+    #[test]
+    fn a_pods_own_annotations_survive() {
+        let pod = json!({"metadata": {"annotations": {"own": "1"}}, "spec": {}});
+        assert_eq!(admit(pod, "True", &["10.96.0.5"]).unwrap()["metadata"]["annotations"]["own"], "1");
+    }
 }

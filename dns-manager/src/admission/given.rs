@@ -77,15 +77,25 @@ mod tests {
         let mut dns = PodDns::new(Vec::new(), "z", "shop");
         dns.host_nameservers = vec!["10.96.0.10".into()];
         let with_the_hosts = json!({"nameservers": ["10.96.0.10", "192.0.2.1"], "searches": ["corp"]});
+        let another_search = json!({"nameservers": ["192.0.2.1"], "searches": ["other"]});
         for (case, new, is_repeat) in [
             ("with the host's DNS", json!({"dnsPolicy": "ClusterFirst", "dnsConfig": with_the_hosts}), true),
             ("policy alone", json!({"dnsPolicy": "ClusterFirst", "dnsConfig": patched().dns_config}), true),
             ("as written", json!({"dnsPolicy": "ClusterFirst", "dnsConfig": own}), true),
             ("lists alone", json!({"dnsPolicy": "None", "dnsConfig": own}), true),
             ("another policy", json!({"dnsPolicy": "Default", "dnsConfig": own}), false),
+            ("another search", json!({"dnsPolicy": "ClusterFirst", "dnsConfig": another_search}), false),
             ("its own dropped", json!({"dnsPolicy": "ClusterFirst"}), false),
         ] {
             assert_eq!(only_undoes_ours(&patched(), &spec(new), &dns, is_given), is_repeat, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_saved_pod_on_the_hosts_network_gets_the_policy_for_that() {
+        for (host_network, policy) in [(Some(true), "ClusterFirstWithHostNet"), (None, "ClusterFirst")] {
+            let pod = without_given(&PodSpec { host_network, ..patched() }, is_given).unwrap();
+            assert_eq!(pod.dns_policy.unwrap(), policy);
         }
     }
 }

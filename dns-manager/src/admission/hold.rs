@@ -88,4 +88,11 @@ mod tests {
         let holds = |address| in_outsider(&pod(address, ""), |address| address == "10.96.0.5").is_some();
         assert_eq!(["10.96.0.5", "", "10.96.0.9"].map(holds), [false, false, true]);
     }
+
+    #[test]
+    fn other_conditions_are_quoted_only_for_a_namespace_that_is_left_out() {
+        let resource = crate::fixture::resource("False", &["10.96.0.5"]);
+        let quotes = |shut: Shut| gate_shut(&shut, Some(&resource)).fault.contains(". Why: m");
+        assert!(quotes(Shut::Unmapped("h2".into())) && !quotes(Shut::Unobserved));
+    }
 }

@@ -232,4 +232,25 @@ mod tests {
         assert_eq!(entries, "shop=h1");
         assert!(problem.contains("namespace h1") && problem.contains("not_a_name"), "{problem}");
     }
+
+    #[test]
+    fn a_mapping_fits_up_to_the_last_byte() {
+        let of_size = |bytes: usize| MappingData::from([("ab".into(), "x".repeat(bytes - 2))]);
+        assert!(fits(&of_size(LARGEST)) && !fits(&of_size(LARGEST + 1)));
+    }
+
+    #[test]
+    fn in_a_tie_the_holder_keeps_a_name_and_a_service_that_goes_with_its_namespace_loses() {
+        let mut cluster = Cluster::new("--share=");
+        for host in ["h1", "h2"] {
+            cluster.namespace(host, "a", "shop", json!({}));
+        }
+        cluster.object(Kind::ConfigMap, "a", json!({"data": {"shop": "h2"}}));
+        assert_eq!(mapping(&mut cluster).0, "shop=h2");
+        cluster.namespace("h1", "a", "shop", json!({"deletionTimestamp": "2026-03-01T00:00:00Z"}));
+        for host in ["h1", "h2"] {
+            cluster.claim(host, "db", "db", "flat");
+        }
+        assert_eq!(mapping(&mut cluster), ("db.flat=db.h2 shop=h2".into(), String::new()));
+    }
 }

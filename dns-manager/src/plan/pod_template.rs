@@ -271,4 +271,9 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn only_a_port_below_1024_needs_the_sysctl() {
+        assert!(low_port_sysctl(1023).is_some() && low_port_sysctl(1024).is_none());
+    }
 }

@@ -270,4 +270,17 @@ mod tests {
         fleet.upgraded("a", 1);
         assert_eq!((fleet.version("a").as_str(), fleet.next_in_line()), ("Current", vec!["c".into()]));
     }
+
+    #[test]
+    fn crashes_hold_others_back_during_a_turn_or_while_any_wait() {
+        for (is_crashing, has_turn, has_waiting, holds_back) in [
+            (true, true, false, true),
+            (true, false, true, true),
+            (true, false, false, false),
+            (false, true, true, false),
+        ] {
+            let rollout = RolloutState { is_crashing, has_waiting, ..RolloutState::default() };
+            assert_eq!(holds_others_back(&rollout, has_turn), holds_back);
+        }
+    }
 }

@@ -140,4 +140,16 @@ mod tests {
         let spec = &inputs::service(&cluster.snapshot("a")).leading_to(None).body["spec"];
         assert_eq!((&spec["clusterIP"], &spec["ipFamilies"]), (&json!("fd00::5"), &json!(["IPv6"])));
     }
+
+    #[test]
+    fn the_target_is_a_number_only_where_kcps_pods_may_listen_on_it() {
+        for (adopts, port, target) in
+            [(true, kcp::PORT, json!(kcp::PORT)), (true, 1053, json!("dns")), (false, kcp::PORT, json!("dns"))]
+        {
+            let mut snapshot = Cluster::new("").snapshot("a");
+            snapshot.nameserver.objects.adopts = adopts;
+            let service = ServiceInputs { port, ..inputs::service(&snapshot) }.leading_to(None);
+            assert_eq!(service.body["spec"]["ports"][0]["targetPort"], target);
+        }
+    }
 }

@@ -53,3 +53,22 @@ pub(super) fn former_zones(
     let recheck = Some((age / 4).clamp(soonest, latest));
     FormerZones { zones, last_given: Some(last_given), needs_census: census.is_none(), recheck }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_former_zone_is_looked_at_less_often_as_it_ages() {
+        let record = Record {
+            settings: Some(dns_mapping::Settings::default().into()),
+            zone_since: Some(Timestamp::UNIX_EPOCH),
+            ..Record::default()
+        };
+        for (age, recheck) in [(1, 5), (100, 25), (9999, 300)] {
+            let former =
+                former_zones(&"new".parse().unwrap(), &record, true, None, Timestamp::from_second(age).unwrap());
+            assert_eq!(former.recheck, Some(Duration::from_secs(recheck)));
+        }
+    }
+}

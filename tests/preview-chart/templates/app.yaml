@@ -52,11 +52,10 @@ spec:
             - -c
             - |
               {{- include "check" . | nindent 14 }}
-              trap 'left={{ .Values.roundsWhileStopping }}' TERM
-              until [ "$left" = 0 ]; do
+              trap 'end=$(($(date +%s) + {{ .Values.secondsWhileStopping }}))' TERM
+              until [ -n "$end" ] && [ "$(date +%s)" -gt "$end" ]; do
                 check db {{ .Values.base.db }}
                 check cache {{ .Values.base.cache }}
                 sleep 0.2
-                [ -z "$left" ] || left=$((left - 1))
               done
               wget -qO- "log/done/$lookups" || true

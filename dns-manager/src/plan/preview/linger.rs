@@ -57,3 +57,17 @@ impl Linger {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_that_is_stuck_is_looked_at_less_often() {
+        for (age, recheck) in [(30, 3), (100, 10), (9999, 300)] {
+            let mut linger = Linger::new(None, true, Timestamp::UNIX_EPOCH, Timestamp::from_second(age).unwrap());
+            assert!(linger.lasts(Timestamp::UNIX_EPOCH));
+            assert_eq!(linger.wait, Some(Duration::from_secs(recheck)));
+        }
+    }
+}

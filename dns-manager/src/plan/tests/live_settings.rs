@@ -7,7 +7,7 @@ use crate::model::report::{ConfigMapVersion, Report, Reports};
 
 impl Trial {
     /// With one ready pod, which has confirmed the ConfigMap.
-    fn confirmed() -> Self {
+    pub(super) fn confirmed() -> Self {
         let mut trial = Self::ready("");
         let metadata = json!({"namespace": "home", "name": "p", "labels": {"app": "nameserver-a"}});
         let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
@@ -17,7 +17,7 @@ impl Trial {
         trial
     }
 
-    fn confirm(&mut self) {
+    pub(super) fn confirm(&mut self) {
         let configmap = self.cluster.0.owned(Kind::ConfigMap, "home", "nameserver-a").unwrap().clone();
         let mapping = dns_mapping::Mapping::parse(&configmap.record.as_ref().unwrap().entries);
         let status = daemon::nameserver::Status {
@@ -30,16 +30,16 @@ impl Trial {
         self.reconcile();
     }
 
-    fn published(&self) -> String {
+    pub(super) fn published(&self) -> String {
         self.object(Kind::ConfigMap)["metadata"]["annotations"][Settings::ANNOTATION].as_str().unwrap().to_owned()
     }
 
-    fn set(&mut self, spec: Value) -> Plan {
+    pub(super) fn set(&mut self, spec: Value) -> Plan {
         self.edit(Kind::WorkspaceDNS, json!({"spec": spec}));
         self.reconcile()
     }
 
-    fn policy_names(&self, address: &str) -> bool {
+    pub(super) fn policy_names(&self, address: &str) -> bool {
         self.object(Kind::NetworkPolicy)["spec"].to_string().contains(address)
     }
 }
@@ -108,4 +108,44 @@ fn a_closed_policy_stays_so_while_a_new_leader_has_not_heard_which_stub_zones_a_
     assert!(!is_open(&trial));
     trial.confirm();
     assert!(is_open(&trial));
+}
+
+#[test]
+fn while_pods_are_being_replaced_a_new_zone_is_given_only_once_every_ready_pod_has_confirmed_it() {
+    let mut trial = Trial::confirmed();
+    let zone = |trial: &Trial| trial.object(Kind::WorkspaceDNS)["status"]["zone"].take();
+    trial.edit(Kind::Deployment, json!({"status": {"replicas": 2}}));
+    trial.end_pods(&[]);
+    trial.set(json!({"zone": "new"}));
+    assert_eq!(zone(&trial), "cluster.local", "no pod is ready");
+    ["p", "unasked"].into_iter().for_each(|pod| trial.run_pod(pod, "nameserver-a", false));
+    trial.confirm();
+    assert_eq!(zone(&trial), "cluster.local");
+    trial.end_pods(&["p"]);
+    trial.reconcile();
+    assert_eq!(zone(&trial), "new");
+}
+
+#[test]
+fn a_deployment_at_rest_gives_a_new_zone_unless_a_ready_pod_has_yet_to_be_asked() {
+    for (pods, zone) in [(&[][..], "new"), (&["unasked"], "cluster.local")] {
+        let mut trial = Trial::ready("");
+        pods.iter().for_each(|pod| trial.run_pod(pod, "nameserver-a", false));
+        trial.set(json!({"zone": "new"}));
+        assert_eq!(trial.object(Kind::WorkspaceDNS)["status"]["zone"], zone);
+    }
+}
+
+#[test]
+fn a_stub_server_is_published_at_once_while_no_pod_could_ask_it() {
+    let mut trial = Trial::ready("");
+    trial.set(json!({"stubZones": {"corp": ["192.0.2.1"]}}));
+    assert!(trial.published().contains("192.0.2.1"));
+}
+
+#[test]
+fn a_pod_that_is_not_ready_is_not_asked() {
+    let mut trial = Trial::ready("");
+    trial.pod(json!({"state": {"running": {}}}));
+    assert!(!trial.reconcile().ask_pods);
 }

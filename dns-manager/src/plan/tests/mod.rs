@@ -1,9 +1,13 @@
 //! Whole plans, from plain objects and a given time.
 
+mod endings;
+mod isolation;
 mod live_settings;
+mod moves;
 mod pools;
 mod previews;
 mod rendered;
+mod status;
 mod stored;
 
 use daemon::watch;
@@ -42,6 +46,8 @@ impl Trial {
     fn new(flags: &str) -> Self {
         let mut cluster = Cluster::new(flags);
         cluster.namespace("h1", "a", "shop", json!({}));
+        // Its event has the index look at the host's networks.
+        cluster.service(json!({"metadata": {"namespace": "default", "name": "kubernetes"}}));
         let mut memory = Memory::default();
         let revision = rollout::revision(&cluster.snapshot("a").installation.flags.nameserver);
         memory.rollout =
@@ -151,6 +157,11 @@ impl Trial {
         self.edit(Kind::Deployment, json!({"metadata": {"annotations": {labels::REVISION: "old"}}}));
     }
 
+    fn delete(&mut self, kind: Kind) {
+        let meta = self.cluster.0.owned(kind, "home", "nameserver-a").unwrap().live.meta.clone();
+        self.cluster.0.deleted(kind, &meta);
+    }
+
     fn leave(&mut self) {
         self.cluster.namespace("h1", "a", "shop", json!({"labels": null}));
     }
@@ -166,6 +177,10 @@ impl Trial {
         let faults =
             resource.status.iter().flat_map(|status| &status.conditions).filter(|found| found.status != "True");
         Vec::from_iter(faults.map(|found| format!("{}={}", found.type_, found.reason))).join(" ")
+    }
+
+    fn condition(&self, kind: &str) -> k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition {
+        self.cluster.0.resource(&WorkspaceId::of("a")).unwrap().condition(kind).unwrap().clone()
     }
 
     fn is_gate_open(&self) -> bool {
@@ -383,7 +398,6 @@ fn an_empty_workspace_goes_after_its_grace_once_nothing_uses_it_and_the_configma
 #[test]
 fn no_pod_starts_ahead_of_its_isolation_policy() {
     let mut trial = Trial::new("--isolation=opt-out --pod-cidr=10.244.0.0/16");
-    trial.cluster.service(json!({"metadata": {"namespace": "default", "name": "kubernetes"}}));
     trial.refused = Some(Kind::NetworkPolicy);
     trial.reconcile();
     trial.serve();
@@ -433,4 +447,18 @@ fn the_pods_of_a_syncer_that_has_gone_never_get_the_hosts_api_server() {
     assert_eq!(api_server(&mut trial), "relay.home");
     trial.edit(Kind::WorkspaceDNS, json!({"spec": {"shares": {"kubernetes.default": "kubernetes.default"}}}));
     assert_eq!(api_server(&mut trial), "kubernetes.default");
+}
+
+#[test]
+fn an_upgrade_keeps_a_restart_and_no_other_annotation_of_the_pods_and_allows_for_the_soak() {
+    let mut trial = Trial::ready("");
+    let annotations = json!({"kubectl.kubernetes.io/restartedAt": "then", "added": "1"});
+    trial.edit(Kind::Deployment, json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}));
+    trial.outdate();
+    trial.edit(Kind::Deployment, json!({"status": {"replicas": 2}}));
+    trial.reconcile();
+    let spec = trial.object(Kind::Deployment)["spec"].take();
+    let kept = Vec::from_iter(spec["template"]["metadata"]["annotations"].as_object().unwrap().keys());
+    assert!(kept.len() == 2 && kept.iter().any(|key| key.ends_with("restartedAt")), "{kept:?}");
+    assert_eq!(spec["progressDeadlineSeconds"], 150);
 }

@@ -333,6 +333,47 @@ fn a_stopping_pods_lame_duck_begins_only_when_no_slice_shows_it_as_serving() {
     }
 }
 
+#[test]
+fn an_empty_pools_policy_stays_until_its_last_pod_has_gone() {
+    let mut trial = Trial::pooled();
+    [Kind::Service, Kind::ConfigMap].into_iter().for_each(|kind| trial.delete(kind));
+    trial.reconcile_pool(POOL);
+    assert!(!trial.kinds_of("pool-0").contains("Deployment") && trial.kinds_of("pool-0").contains("NetworkPolicy"));
+    trial.end_pods(&[]);
+    trial.reconcile_pool(POOL);
+    assert_eq!(trial.kinds_of("pool-0"), "ConfigMap");
+}
+
+#[test]
+fn a_full_pool_looks_again_at_a_claim_and_takes_back_a_port_that_is_no_longer_claimed() {
+    let mut trial = Trial::new("--pool-size=1");
+    let claim = |trial: &mut Trial, id: &str, port: &str| {
+        let marks = json!({"labels": {labels::POOL: "pool-0"}, "annotations": {labels::POOL_PORT: port}});
+        trial.cluster.object(Kind::ConfigMap, id, json!({"metadata": marks}));
+        trial.reconcile_pool(POOL);
+        let snapshot = trial.cluster.0.pool_snapshot(POOL);
+        pool::plan(&snapshot, &RolloutState::default(), &Attempts::default(), trial.now).next
+    };
+    assert_eq!(claim(&mut trial, "x", "10001"), Next::Idle);
+    assert_eq!(claim(&mut trial, "y", "10002"), Next::After(Duration::from_secs(1), Priority::Bulk));
+    assert_eq!(Vec::from_iter(trial.ledger(POOL).seats.into_keys()), [10001]);
+    claim(&mut trial, "x", "10003");
+    assert_eq!(Vec::from_iter(trial.ledger(POOL).resting.into_keys()), [10001]);
+}
+
+#[test]
+fn a_pool_keeps_a_turn_only_if_its_deployment_could_be_changed_and_tells_new_pods_that_it_serves() {
+    let mut trial = Trial::pooled();
+    trial.reconcile_pool(POOL);
+    let snapshot = trial.cluster.0.pool_snapshot(POOL);
+    assert!(snapshot.objects.get(Kind::ConfigMap).unwrap().record.as_ref().unwrap().handover.is_served);
+    let rollout = RolloutState { place: Place::Turn, ..RolloutState::default() };
+    let mut attempts = Attempts::default();
+    assert_eq!(pool::plan(&snapshot, &rollout, &attempts, trial.now).place, Place::Turn);
+    attempts.record(Kind::Deployment, "home", Some(Problem::new(Reason::WriteRefused, "no", None)));
+    assert_eq!(pool::plan(&snapshot, &rollout, &attempts, trial.now).place, Place::None);
+}
+
 proptest::proptest! {
     #![proptest_config(proptest::prelude::ProptestConfig {
         cases: 8,

@@ -451,3 +451,45 @@ fn a_base_that_is_made_anew_takes_its_mocks_from_a_preview_only_once_it_has_sett
     trial.publish_hosts_of("staging", json!({}));
     assert_eq!(trial.hosts() + &trial.faults(), "");
 }
+
+#[test]
+fn a_base_without_namespaces_is_told_from_one_that_waits_itself() {
+    let mut trial = Trial::preview("");
+    let awaited = json!({"metadata": {"annotations": {dns_record::keys::STANDING: "Awaited"}}});
+    trial.cluster.object(Kind::ConfigMap, "staging", awaited);
+    trial.reconcile();
+    assert!(trial.condition("MappingComplete").message.contains("cannot be used"));
+    ["s1", "s2"].into_iter().for_each(|name| trial.delete_namespace(name));
+    trial.reconcile();
+    assert!(trial.condition("MappingComplete").message.contains("has no namespaces"));
+}
+
+#[test]
+fn a_base_or_hosts_in_the_resource_count_as_good_settings() {
+    for spec in [json!({"base": "staging"}), json!({"hosts": {"pay": ["mock.shop"]}})] {
+        let mut trial = Trial::ready("");
+        trial.cluster.namespace("s1", "staging", "shop", json!({}));
+        trial.publish_hosts_of("staging", json!({}));
+        trial.set(spec);
+        assert_eq!(trial.cluster.snapshot("a").nameserver.record().standing, dns_record::Standing::Established);
+    }
+}
+
+#[test]
+fn a_name_that_cannot_fall_back_on_the_base_is_not_recorded_as_dark() {
+    for (settings, is_deleted, is_dark) in [
+        ("base: staging", false, false),
+        ("base: staging", true, true),
+        ("{base: staging, own: [web.shop]}", true, false),
+        ("{base: staging, own: [db.shop]}", true, true),
+        ("{base: staging, shares: {web.shop: web.common}}", true, false),
+    ] {
+        let mut trial = Trial::preview("");
+        if is_deleted {
+            trial.delete_service("h1", "web");
+        }
+        trial.annotate(settings);
+        let is_recorded = trial.cluster.snapshot("a").nameserver.record().dark_names.contains_key("web.shop");
+        assert_eq!(is_recorded, is_dark, "{settings}");
+    }
+}
