@@ -16,6 +16,7 @@ fn families(page: &str) -> BTreeSet<&str> {
 #[test]
 fn an_upgrade_from_the_last_release_loses_no_lookup_and_keeps_addresses_settings_and_metrics() {
     let Upgraded { release, lookups, stored, metrics } = faults::upgrade_from_the_last_release();
+    println!("an upgrade from the last release: lost {lookups}");
     lookups.assert_none_lost();
     assert_eq!(stored[0], stored[1]);
 

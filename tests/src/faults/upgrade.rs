@@ -56,6 +56,8 @@ pub fn upgrade_from_the_last_release() -> Upgraded {
     release.configure("custom", custom);
     let namespaces = ["plain", "custom"].map(|workspace| release.join(workspace, "shop"));
     let probers = namespaces.each_ref().map(|namespace| Prober::on_each_node(namespace, "kubernetes.default"));
+    // A nameserver with stub zones is closed to a new pod until the network plugin has learnt of that pod.
+    let while_starting: Lookups = probers.iter().map(Prober::lookups).sum();
     let before = (stored(&release), metrics(&release));
 
     install_crd();
@@ -66,6 +68,6 @@ pub fn upgrade_from_the_last_release() -> Upgraded {
     becomes(vec![image(""); 3].join(" "), images);
     becomes(["Current"; 2], || release.rollout_reasons());
 
-    let lookups = probers.iter().map(Prober::lookups).sum();
+    let lookups = probers.iter().map(Prober::lookups).sum::<Lookups>().since(&while_starting);
     Upgraded { lookups, stored: [before.0, stored(&release)], metrics: [before.1, metrics(&release)], release }
 }
