@@ -130,3 +130,15 @@ fn a_move_starts_its_waits_again_after_the_resource_could_not_be_read() {
     trial.set(json!({"unmapped": "Later"}));
     assert!(trial.record_mark(dns_record::keys::MOVE).is_null());
 }
+
+#[test]
+fn a_workspace_moves_out_of_a_pool_whose_ledger_has_been_lost() {
+    let mut trial = Trial::pooled();
+    let ledger = trial.cluster.0.owned(Kind::ConfigMap, "home", "pool-0").unwrap().live.meta.clone();
+    trial.cluster.0.deleted(Kind::ConfigMap, &ledger);
+    trial.set_mode("Dedicated");
+    trial.run_pod("own", "nameserver-a", false);
+    trial.hear("own", None);
+    trial.wait(3).reconcile();
+    assert_eq!(trial.leads_to(), "nameserver-a");
+}

@@ -493,3 +493,20 @@ fn a_name_that_cannot_fall_back_on_the_base_is_not_recorded_as_dark() {
         assert_eq!(is_recorded, is_dark, "{settings}");
     }
 }
+
+#[test]
+fn a_resource_that_is_as_old_as_the_configmap_has_replaced_none() {
+    let mut trial = Trial::ready("");
+    trial.set(json!({"hosts": {"pay": "mock.shop"}}));
+    trial.edit(Kind::ConfigMap, json!({"metadata": {"creationTimestamp": trial.now}}));
+    trial.edit(Kind::WorkspaceDNS, json!({"metadata": {"creationTimestamp": trial.now}, "spec": {"hosts": null}}));
+    assert_eq!(trial.hosts(), "");
+}
+
+#[test]
+fn the_loser_of_a_name_is_not_taken_for_the_previews_namespace() {
+    let mut trial = Trial::preview("");
+    trial.cluster.namespace("h0", "a", "shop", json!({"creationTimestamp": "2026-02-01T00:00:00Z"}));
+    trial.reconcile();
+    assert_eq!(trial.cluster.snapshot("a").nameserver.record().own_namespaces["shop"], "h1");
+}

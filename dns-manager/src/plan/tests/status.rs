@@ -48,7 +48,6 @@ fn a_pod_that_cannot_be_asked_leaves_the_mapping_unknown_until_it_has_answered()
     trial.reconcile();
     let kept = trial.condition("MappingCurrent");
     assert_eq!((kept.status.as_str(), kept.observed_generation), ("Unknown", Some(2)));
-    assert!(trial.is_gate_open(), "it was open before the new leader had asked");
 }
 
 #[test]
@@ -130,7 +129,9 @@ fn a_deployment_that_makes_no_progress_is_stalled_for_the_cause_that_it_gives() 
 fn a_pods_fault_comes_before_one_that_is_starting_and_a_crash_that_holds_others_back_is_named() {
     let mut trial = Trial::new("");
     let metadata = json!({"namespace": "home", "name": "a-first", "labels": {"app": "nameserver-a"}});
-    trial.cluster.0.apply(Event::Pod(watch::Change::Put(merged(json!({"metadata": metadata}), &json!({})))));
+    let status = json!({"phase": "Running", "containerStatuses": [{"state": {"running": {}}}]});
+    let starting = merged(json!({"metadata": metadata, "status": status}), &json!({}));
+    trial.cluster.0.apply(Event::Pod(watch::Change::Put(starting)));
     trial.pod(json!({"state": {"terminated": {"exitCode": 1, "finishedAt": trial.now}}}));
     trial.memory.rollout.is_crashing = true;
     trial.memory.rollout.has_waiting = true;
@@ -146,4 +147,12 @@ fn only_a_pooled_workspace_waits_with_its_pool() {
         trial.reconcile();
         assert_eq!(trial.faults(), faults);
     }
+}
+
+#[test]
+fn an_open_gate_stays_so_while_a_new_pod_has_yet_to_be_asked() {
+    let mut trial = Trial::dedicated("");
+    trial.run_pod("new", "nameserver-a", false);
+    trial.reconcile();
+    assert!(trial.is_gate_open());
 }
