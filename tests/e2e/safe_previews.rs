@@ -73,7 +73,8 @@ fn a_pod_that_takes_longer_to_stop_than_a_name_must_stay_dark_never_gets_the_bas
     sh(&format!("helm -n {own} uninstall app")).ok();
     let record = until(|| staging.record(), |record| record.pods == 2);
     assert_eq!(record.wrong, 0);
-    becomes(0, || release.manager("explain pr cache").code);
+    let dig = format!("dig +short @{} cache.shop.svc.cluster.local", release.await_gate("pr", &own));
+    becomes(address_of(&release.host_name("staging-shop"), "cache"), || sh(&dig).ok());
 }
 
 #[test]
