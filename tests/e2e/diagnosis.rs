@@ -39,7 +39,9 @@ also_pooled!(explain_follows_a_lookup_and_names_why_one_fails);
 
 #[test]
 fn doctor_checks_a_cluster_before_anything_is_installed() {
-    let before = Release::prepare("before").manager("doctor").ok();
+    let before = Release::prepare("before").manager("doctor").out;
+    // Without a selector, it also judges the policies of the tests that run beside this one.
+    assert!(before.lines().all(|line| !line.starts_with("error") || line.contains("PolicyBlocksDNS")), "{before}");
     assert!(
         before.contains("NotInstalled")
             && before.contains("cluster domain is cluster.local")

@@ -28,9 +28,9 @@ fn a_gated_pod_can_be_exposed_and_asks_only_its_workspaces_nameserver() {
     // A tenant's pod reaches the webhook's port, and is told nothing.
     let review = json!({"request": {"uid": "u", "namespace": shop, "object": web}});
     let server = format!("--server=https://{} --token=x", address_of(&release.home, "dns-manager"));
-    let asked =
-        client.exec(&format!("echo '{review}' | kubectl {server} --insecure-skip-tls-verify create --raw / -f -"));
-    asked.refused("NotFound");
+    let ask = format!("echo '{review}' | kubectl {server} --insecure-skip-tls-verify create --raw / -f -");
+    // The webhook refuses without reading the review, so kubectl may fail in writing it, before it sees the reply.
+    until(|| client.exec(&ask), |asked| !asked.err.contains("write tcp")).refused("NotFound");
 }
 
 #[test]
