@@ -11,6 +11,8 @@ also_with_helm_3!(
 
 fn uninstall() {
     delete_home("workspace-dns");
+    // With the manager going too, a nameserver may wait minutes for a successor, and the next test needs the name.
+    within("workspace-dns").ok("delete pods --all --force");
     host().ok("delete namespaces workspace-dns team-a-shop team-b-shop --ignore-not-found --timeout=150s");
     host().ok("delete clusterrole,clusterrolebinding workspace-dns-workspace-dns --ignore-not-found");
 }
