@@ -118,6 +118,8 @@ fn a_workspaces_settings_take_effect() {
     let shop = release.join("a", "shop");
     let client = Client::start(&shop, "client");
     let pg = address_of(&outside, "pg");
+    // Stub zones close the nameserver with a NetworkPolicy, which admits the pod once the plugin has learnt of it.
+    becomes(true, || client.is_answered_by(&address_of(&release.home, "nameserver-a")));
     assert_eq!(
         [client.resolve("db.shared"), client.resolve("db.shared.svc.tenant.internal")],
         [pg.clone(), pg.clone()]
@@ -144,13 +146,13 @@ fn a_workspaces_settings_take_effect() {
     let nodes =
         || release.kubectl().ok("get pods -l app=nameserver-a --sort-by=.spec.nodeName -o jsonpath={..nodeName}");
     becomes(NODES.join(" "), nodes);
-    assert_eq!(release.kubectl().get("pdb nameserver-a")["spec"]["maxUnavailable"], 1);
+    becomes(json!(1), || release.kubectl().get("pdb nameserver-a")["spec"]["maxUnavailable"].take());
 
     spec["unmapped"] = json!("Forward");
     spec["replicas"] = json!(1);
     release.configure("a", spec);
     becomes("10.96.0.10", || client.resolve("kube-dns.kube-system.svc.cluster.local"));
-    assert!(release.kubectl().get("pdb nameserver-a").is_null());
+    becomes(true, || release.kubectl().get("pdb nameserver-a").is_null());
 }
 
 #[test]

@@ -44,11 +44,13 @@ fn no_answer_reaches_another_workspace_while_they_come_and_go() {
         }
         if n > 0 {
             host().ok(&format!("label namespace {} workspacedns.dev/workspace-", workspaces[n].2));
-            becomes(true, || release.kubectl().get(&format!("service nameserver-w{}", n - 1)).is_null());
+            // Until the pool has freed the seat, the next workspace would start a second pool.
+            let resting = format!("resting-{}", ports[n]);
+            becomes(true, || release.kubectl().get("configmap pool-0")["data"][&resting].is_string());
         }
     }
-    let data = || release.kubectl().get("configmap pool-0")["data"].take();
-    until(data, |data| ports[1..6].iter().all(|port| data[format!("resting-{port}")].is_string()));
+    let data = release.kubectl().get("configmap pool-0")["data"].take();
+    assert!(ports[1..6].iter().all(|port| data[format!("resting-{port}")].is_string()), "{data}");
     for pod in release.pods_of("dns-server") {
         let series = |id| format!("workspacedns_server_mapping_entries{{workspace=\"{id}\"}}");
         becomes([true, false], || ["w5", "w4"].map(|id| metrics_of(&pod).contains(&series(id))));
