@@ -113,8 +113,11 @@ isolation:
   # Who else may reach isolated pods, such as an ingress controller, as NetworkPolicy peers.
   peers: []
 
-# What the NetworkPolicies need to know. Each is found from the cluster unless it is set.
 network:
+  # For each NetworkPolicy in a member namespace that allows the host's DNS, keep one that allows the nameserver too.
+  # This needs the right to write NetworkPolicies in every namespace.
+  companionPolicies: true
+  # The rest is what the NetworkPolicies need to know. Each is found from the cluster unless it is set.
   podCIDRs: []
   # Kubernetes before 1.33 does not publish these. Isolation needs them under AWS's network plugin.
   serviceCIDRs: []

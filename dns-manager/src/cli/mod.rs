@@ -1,5 +1,7 @@
 //! The command line. It follows kubectl's habits.
 
+mod invocation;
+mod restart;
 mod retire;
 mod run;
 mod wait;
@@ -7,12 +9,13 @@ mod wait_all;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use daemon::process::print;
 use dns_gate::WorkspaceDNS;
 use kube::{Client, Config, CustomResourceExt};
 use serde_json::{Value, json};
 
+use self::invocation::Invocation;
 use crate::{
     diagnose::{doctor, explain, lookups},
     model::flags::{Feature, Flags},
@@ -60,6 +63,9 @@ enum Command {
     /// Check a cluster, before or after installing
     #[command(after_help = "Examples:\n  dns-manager doctor\n  dns-manager doctor --source capsule -o json")]
     Doctor(doctor::Options),
+    /// Recreate the pods that lack their workspace's DNS settings or, when backing out, that still have them
+    #[command(after_help = "Examples:\n  dns-manager restart team-a\n  dns-manager restart --all --dry-run")]
+    Restart(restart::Options),
     /// Back out of admission or isolation; the chart runs this before it takes their rights away
     #[command(after_help = "Example:\n  dns-manager retire admission isolation")]
     Retire {
@@ -115,26 +121,33 @@ fn crd() -> Value {
 
 /// Runs the program.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    daemon::process::main("dns-manager", FAILED, async {
-        Ok(if execute(cli).await? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let invocation = Invocation::of(std::env::args_os().next());
+    let command = invocation.rename(Cli::command());
+    if invocation == Invocation::PluginCompletion {
+        let words = Vec::from_iter(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()));
+        return if print(invocation::completions(command, &words)).is_ok() { ExitCode::SUCCESS } else { FAILED.into() };
+    }
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    daemon::process::main(invocation.name(), FAILED, async {
+        Ok(if execute(cli, invocation).await? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     })
 }
 
 /// Returns whether the answer is yes.
-async fn execute(Cli { command, cluster }: Cli) -> anyhow::Result<bool> {
+async fn execute(Cli { command, cluster }: Cli, invocation: Invocation) -> anyhow::Result<bool> {
     let sync_target = daemon::cluster::sync_target(cluster.namespace.clone());
     match command {
         Command::Wait(options) => return wait::run(cluster.connect().await?, &sync_target, options).await,
         Command::Explain(options) => return explain::run(cluster.connect().await?, sync_target, options).await,
         Command::Lookups(options) => return lookups::run(cluster.connect().await?, sync_target, options).await,
         Command::Doctor(options) => return doctor::run(cluster.config().await?, sync_target, options).await,
+        Command::Restart(options) => return restart::run(cluster.connect().await?, &sync_target, options).await,
         Command::Run(flags) => run::run(cluster.config().await?, sync_target, *flags).await?,
         Command::Retire { features } => retire::run(&cluster.connect().await?, &sync_target, &features).await?,
         Command::Crd => print(serde_saphyr::to_string(&crd())?)?,
         Command::Completion { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "dns-manager", &mut script);
+            clap_complete::generate(shell, &mut invocation.rename(Cli::command()), invocation.file_name(), &mut script);
             print(script)?;
         }
     }
@@ -171,6 +184,24 @@ mod tests {
         let commands: Vec<_> = manual.lines().filter(|line| line.starts_with("dns-manager ")).collect();
         assert!(commands.len() >= 5, "{commands:?}");
         commands.into_iter().for_each(assert_parses);
+    }
+
+    #[test]
+    fn as_a_plugin_its_help_has_that_name_and_kubectl_can_complete_its_words() {
+        let mut plugin = Invocation::of(Some("/bin/kubectl-wsdns".into())).rename(Cli::command());
+        plugin.build();
+        let help = plugin.find_subcommand_mut("restart").unwrap().render_long_help().to_string();
+        assert!(help.contains("Usage: kubectl wsdns restart") && !help.contains("dns-manager"), "{help}");
+        for (typed, expected) in [
+            ("re", "restart retire :4"),
+            ("-n home restart --d", "--dry-run :4"),
+            ("doctor -o j", "json :4"),
+            ("retire ", "admission isolation :4"),
+            ("doctor --kubeconfig ", ":0"),
+        ] {
+            let words = Vec::from_iter(typed.split(' ').map(str::to_owned));
+            assert_eq!(invocation::completions(Cli::command(), &words).replace('\n', " ").trim(), expected);
+        }
     }
 
     fn assert_parses(line: &str) {

@@ -25,7 +25,15 @@ use kube::{
     core::NamespaceResourceScope,
 };
 
-use crate::model::{labels, layers::Accepted, object::Kind, rows::SliceRow};
+use crate::model::{flags::Flags, labels, layers::Accepted, object::Kind, rows::SliceRow};
+
+/// The flags of the manager that is at work. `None` if none is installed.
+pub(crate) async fn installed_flags(client: &Client, sync_target: &str) -> anyhow::Result<Option<Flags>> {
+    let cluster = Cluster { client: client.clone(), sync_target: sync_target.to_owned() };
+    let Some(manager) = manager::Manager::find(&cluster).await? else { return Ok(None) };
+    let unreadable = "cannot read the manager's flags; use the dns-manager version that the cluster runs";
+    manager.flags().map(Some).map_err(|_| anyhow::anyhow!(unreadable))
+}
 
 /// The cluster under examination.
 struct Cluster {

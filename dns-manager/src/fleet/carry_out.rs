@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use daemon::queue::{Next, Priority};
+use daemon::{
+    queue::{Next, Priority},
+    watch,
+};
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -41,12 +44,13 @@ impl Fleet {
 
     /// A refusal is recorded for the status, and the reconcile goes on. Any other failure ends it.
     async fn make(&self, change: &Change, attempts: &mut Attempts) -> Result<(), Failure> {
-        let (kind, namespace, result) = match change {
-            Change::Write(kind, write) => {
-                let namespace = write.object().metadata.namespace.as_deref().unwrap_or_default();
-                (kind, namespace, self.replica.write(*kind, write).await)
+        let (kind, object, result) = match change {
+            Change::Write(kind, write) => (kind, watch::key(write.object()), self.write(*kind, write).await),
+            Change::Delete(kind, live) => (kind, live.key(), self.delete(*kind, live).await),
+            Change::FindClients { namespaces, addresses } => {
+                attempts.with_clients = Some(self.with_clients(namespaces, addresses).await?);
+                return Ok(());
             }
-            Change::Delete(kind, live) => (kind, live.namespace(), self.replica.delete(*kind, live).await),
             Change::CountPods(pods) => {
                 attempts.census = Some(self.census(pods).await?);
                 return Ok(());
@@ -61,7 +65,7 @@ impl Fleet {
             Err(Failure::Refused(problem)) => Some(problem),
             Err(failure) => return Err(failure),
         };
-        attempts.record(*kind, namespace, refusal);
+        attempts.record(*kind, object, refusal);
         Ok(())
     }
 

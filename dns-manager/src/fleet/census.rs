@@ -1,5 +1,7 @@
 //! Asks the API server about a workspace's pods. The manager watches none without admission, and a watch may lag.
 
+use std::collections::BTreeSet;
+
 use dns_mapping::Zone;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, api::ListParams};
@@ -26,6 +28,21 @@ impl Fleet {
             }
         }
         Ok(census)
+    }
+
+    /// Those of the namespaces that have a pod which names one of a nameserver's addresses.
+    pub(super) async fn with_clients(
+        &self,
+        namespaces: &[String],
+        addresses: &[String],
+    ) -> kube::Result<BTreeSet<String>> {
+        let mut found = BTreeSet::new();
+        for namespace in namespaces {
+            if !self.clients(namespace, addresses).await?.is_empty() {
+                found.insert(namespace.clone());
+            }
+        }
+        Ok(found)
     }
 
     /// The pods of a namespace that name one of a nameserver's addresses, and have not finished.

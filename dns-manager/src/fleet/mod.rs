@@ -3,9 +3,11 @@
 mod ask;
 mod carry_out;
 mod census;
+mod notices;
 mod pools;
 mod publish;
 mod reconcile;
+mod rewrites;
 mod use_check;
 
 use std::{
@@ -29,11 +31,13 @@ use crate::{
     index::Task,
     model::{
         labels,
+        notices::Told,
         object::Kind,
         owner::Owner,
         pool::{Pool, PoolNotes},
         report::Reports,
         rollout::Rollout,
+        undone::Rewrites,
     },
     plan,
     replica::Replica,
@@ -42,6 +46,7 @@ use crate::{
 /// How many nameservers are asked at a time. One that is out of reach takes a second.
 const CONCURRENT_QUESTIONS: usize = 64;
 const CONCURRENT_POOLS: usize = 4;
+const CONCURRENT_NOTICES: usize = 4;
 
 /// It lasts for as long as this replica leads.
 pub(crate) struct Fleet {
@@ -53,10 +58,14 @@ pub(crate) struct Fleet {
     pub(crate) broken_namespaces: Queue<String>,
     /// The workspaces whose pods are asked which mapping they hold.
     questions: Queue<WorkspaceId>,
+    /// The workspaces whose member namespaces may need to be told of a fault.
+    notices: Queue<WorkspaceId>,
+    told: Mutex<HashMap<WorkspaceId, Told>>,
     rollout: Mutex<Rollout>,
     pool_rollout: Mutex<Rollout>,
     pool_notes: Mutex<HashMap<Pool, PoolNotes>>,
     reports: Mutex<HashMap<WorkspaceId, Arc<Reports>>>,
+    rewrites: Mutex<HashMap<WorkspaceId, Rewrites>>,
     serving_since: Mutex<HashMap<WorkspaceId, Timestamp>>,
     undeclared_since: Mutex<HashMap<WorkspaceId, Timestamp>>,
 }
@@ -85,7 +94,10 @@ impl Fleet {
             reconciles,
             broken_namespaces: Queue::default(),
             questions: Queue::default(),
+            notices: Queue::default(),
+            told: Mutex::default(),
             reports: Mutex::default(),
+            rewrites: Mutex::default(),
             serving_since: Mutex::default(),
             undeclared_since: Mutex::default(),
         }
@@ -103,6 +115,7 @@ impl Fleet {
             never = self.pools.run(CONCURRENT_POOLS, pool) => never,
             never = self.reconciles.run(replica.flags.concurrency.into(), reconcile) => never,
             never = self.broken_namespaces.run(1, report) => never,
+            never = self.notices.run(CONCURRENT_NOTICES, async |id| self.tell_members(id).await) => never,
             never = self.questions.run(CONCURRENT_QUESTIONS, async |id| self.ask(id).await) => never,
         }
     }

@@ -1,6 +1,10 @@
 //! Publishes a workspace's status, which is its gate, and the Events that go with it.
 
-use daemon::{event::Event, process::one_line, queue::Next};
+use daemon::{
+    event::Event,
+    process::one_line,
+    queue::{Next, Priority},
+};
 use dns_gate::{WorkspaceDNS, WorkspaceDNSStatus};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
 use kube::{Resource, ResourceExt, api::DynamicObject};
@@ -33,6 +37,7 @@ impl Fleet {
                 warn!(workspace = id.as_str(), error = one_line(&error), "cannot record an Event");
             }
         }
+        self.notices.push(id.clone(), Priority::Bulk);
         if !plan.refusals.is_empty() {
             replica.metrics.reconcile_errors.inc();
         }

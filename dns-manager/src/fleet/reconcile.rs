@@ -40,6 +40,7 @@ impl Fleet {
             serving_since: self.serving_since.lock().remove(id),
             undeclared_since: self.undeclared_since.lock().remove(id),
             leading_since: self.leading_since,
+            undone: self.undone(id),
             attempts: attempts.clone(),
             ..Memory::default()
         };

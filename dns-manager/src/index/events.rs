@@ -37,6 +37,8 @@ pub(crate) enum Event {
     Pod(Change<Pod>),
     NameserverSlice(Change<EndpointSlice>),
     HostSlice(Change<EndpointSlice>),
+    /// A pod in this namespace, which is one where the host's DNS may run.
+    SystemPod(String, Change<Pod>),
     NodeAgent(Change<DaemonSet>),
     Node(Change<Node>),
     ServiceRange(Change<ServiceCIDR>),
@@ -80,7 +82,7 @@ impl Index {
         let mut work = Work::default();
         let admission = self.admission();
         match event {
-            Event::Namespace(change) => work.urgent = self.namespace_changed(change),
+            Event::Namespace(change) => work = self.namespace_changed(change),
             Event::Service(change) => work = self.service_changed(change),
             Event::Owned(kind, change) => {
                 let changed = self.owned.entry(kind).or_default().apply(kind, change);
@@ -114,6 +116,10 @@ impl Index {
             Event::HostSlice(change) => {
                 let changed = self.host_slices.apply(change, SliceRow::new);
                 work.bulk = self.resurvey(!changed.is_empty());
+            }
+            Event::SystemPod(namespace, change) => {
+                let concerns_dns = self.system_pod_changed(namespace, change);
+                work.bulk = self.resurvey(concerns_dns);
             }
             Event::NodeAgent(change) => {
                 let changed = self.node_agents.apply(change, |daemon_set| Some(daemon_set.into()));
@@ -206,7 +212,7 @@ impl Index {
         }
     }
 
-    fn namespace_changed(&mut self, change: Change<PartialObjectMeta<Namespace>>) -> Vec<Task> {
+    fn namespace_changed(&mut self, change: Change<PartialObjectMeta<Namespace>>) -> Work {
         let changed = self.namespaces.apply(change, |namespace| {
             let membership = self.flags.rules.membership(&namespace.metadata, &self.sync_target.namespace);
             let settings = match membership {
@@ -215,7 +221,13 @@ impl Index {
             };
             Some(NamespaceRow::new(namespace.metadata, membership, settings))
         });
-        changed.iter().flat_map(|((_, name), row)| self.namespace_tasks(name, row)).collect()
+        let urgent = changed.iter().flat_map(|((_, name), row)| self.namespace_tasks(name, row)).collect();
+        // Tenants' policies pick these namespaces by their labels.
+        let runs_dns = |name: &String| {
+            *name == self.sync_target.namespace || self.host.dns_pods.iter().any(|pods| pods.namespace == *name)
+        };
+        let concerns_dns = changed.iter().any(|((_, name), _)| runs_dns(name));
+        Work { urgent, bulk: self.resurvey(concerns_dns) }
     }
 
     fn namespace_tasks(&self, name: &str, row: &NamespaceRow) -> Vec<Task> {
@@ -276,7 +288,13 @@ impl Index {
                 return claimants.into_iter().flatten().map(Task::Workspace).chain([Task::Pool(pool)]).collect();
             }
             _ if *namespace == self.sync_target.namespace => [self.workspace_of_object(name), row.workspace()],
-            _ => [self.workspace_of_namespace(namespace), self.isolating(name, row)],
+            _ => {
+                let writer = self.isolating(name, row).or_else(|| self.accompanying(row));
+                let workspaces = self.workspace_of_namespace(namespace).into_iter().chain(writer);
+                // A workspace that the namespace has left may still keep companions there.
+                let former = self.dependents_of(&Subject::Namespace(namespace.clone()));
+                return workspaces.map(Task::Workspace).chain(former).collect();
+            }
         };
         let pool = row.claim.map(|seat| Task::Pool(seat.pool));
         workspaces.into_iter().flatten().map(Task::Workspace).chain(pool).collect()

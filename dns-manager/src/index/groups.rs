@@ -4,6 +4,7 @@ use dns_gate::WorkspaceId;
 
 use super::table::{Group, Row};
 use crate::model::{
+    host_dns::SystemPodRow,
     membership::Membership,
     object::Owned,
     pod::PodRow,
@@ -60,6 +61,7 @@ impl Row for Owned {
 }
 
 impl Row for NodeRow {}
+impl Row for SystemPodRow {}
 impl Row for NodeAgentRow {}
 impl Row for ServiceRangeRow {}
 impl Row for GatedRow {}

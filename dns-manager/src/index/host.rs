@@ -12,8 +12,8 @@ use crate::model::{
 };
 
 impl Index {
-    pub(super) fn survey_host(&self) -> HostNetwork {
-        let flags = &self.flags.network;
+    pub(super) fn survey_host(&mut self) -> HostNetwork {
+        let flags = &self.flags.clone().network;
         let pod_cidrs = if flags.pod_cidrs.is_empty() {
             self.nodes.rows().flat_map(|node| node.0.clone()).collect()
         } else {
@@ -56,6 +56,10 @@ impl Index {
             let ports = ["UDP", "TCP"].map(|protocol| (protocol.into(), IntOrString::Int(53))).into();
             host.dns_pods.push(ServicePods { namespace: "kube-system".into(), selector, ports });
         }
+        if flags.companion_policies {
+            host.dns_servers = self.dns_servers(&host);
+            host.sync_target_labels = self.labels_of(&self.sync_target.namespace);
+        }
 
         let endpoints = self.endpoints("default", "kubernetes", 443);
         host.api_addresses = if !flags.api_server_addresses.is_empty() {
@@ -76,10 +80,10 @@ impl Index {
         host
     }
 
-    fn node_caches(&self) -> impl Iterator<Item = &NodeCacheRow> {
+    pub(super) fn node_caches(&self) -> impl Iterator<Item = &NodeCacheRow> {
         self.node_agents.rows().filter_map(|agent| match agent {
             NodeAgentRow::Cache(cache) => Some(cache),
-            NodeAgentRow::Cilium => None,
+            NodeAgentRow::Cilium | NodeAgentRow::Aws => None,
         })
     }
 
@@ -107,7 +111,7 @@ impl Index {
         Some(behind).filter(|behind| port.is_none() || !behind.ports.is_empty())
     }
 
-    fn cluster_addresses(&self, namespace: &str, name: &str, port: u16) -> Vec<SocketAddr> {
+    pub(super) fn cluster_addresses(&self, namespace: &str, name: &str, port: u16) -> Vec<SocketAddr> {
         let addresses =
             self.services.get(namespace, name).into_iter().flat_map(|service: &ServiceRow| &service.addresses);
         addresses.map(|address| SocketAddr::new(*address, port)).collect()

@@ -1,10 +1,12 @@
 //! What the manager knows of the cluster. Watch events go in, and the work that they call for comes out. No I/O.
 
 mod admission;
+mod companions;
 mod dependents;
 mod events;
 mod groups;
 mod host;
+mod host_dns;
 mod owned;
 mod pools;
 mod previews;
@@ -14,7 +16,7 @@ mod table;
 mod tests;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -31,9 +33,11 @@ use self::{
 use crate::model::{
     flags::{Feature, Flags},
     host::HostNetwork,
+    host_dns::SystemPodRow,
     kcp, labels,
     membership::Membership,
     names::{self, ISOLATION_POLICY},
+    notices::Notice,
     object::{Kind, Owned},
     owner::Owner,
     pod::PodRow,
@@ -52,6 +56,10 @@ pub(crate) struct Index {
     pods: Table<PodRow>,
     nameserver_slices: Table<SliceRow>,
     host_slices: Table<SliceRow>,
+    /// By namespace, since each has a watch of its own.
+    system_pods: BTreeMap<String, Table<SystemPodRow>>,
+    /// The pods of the host's DNS, when it last had any.
+    last_dns_pods: Vec<SystemPodRow>,
     node_agents: Table<NodeAgentRow>,
     nodes: Table<NodeRow>,
     service_ranges: Table<ServiceRangeRow>,
@@ -74,6 +82,8 @@ impl Index {
             pods: Table::default(),
             nameserver_slices: Table::default(),
             host_slices: Table::default(),
+            system_pods: BTreeMap::new(),
+            last_dns_pods: Vec::new(),
             node_agents: Table::default(),
             nodes: Table::default(),
             service_ranges: Table::default(),
@@ -140,6 +150,13 @@ impl Index {
 
     pub(crate) fn resources(&self) -> impl Iterator<Item = &WorkspaceDNS> {
         self.owned_table(Kind::WorkspaceDNS).into_iter().flat_map(Table::rows).filter_map(|row| row.resource.as_deref())
+    }
+
+    /// What the workspace's members should know of its faults. A namespace that is being deleted takes no Events.
+    pub(crate) fn notice(&self, id: &WorkspaceId) -> Notice {
+        let members = self.namespaces.group(Group::Workspace(id.clone()));
+        let lasting = members.filter(|(_, row)| !row.precedence.terminating).map(|((_, name), _)| name.clone());
+        Notice::new(self.resource(id).as_deref(), lasting.collect())
     }
 
     /// The workspace that still publishes a namespace whose marks have broken, and its name for it.

@@ -60,6 +60,7 @@ impl Index {
         Snapshot {
             installation: self.installation(),
             isolation: self.isolation(id, &settings, &namespaces.members),
+            policies: self.tenant_policies(id, &namespaces),
             workspace,
             declared,
             settings,
@@ -267,6 +268,8 @@ impl Index {
             let host = entry.host().to_string();
             let policies =
                 self.owned_table(Kind::NetworkPolicy).into_iter().flat_map(|table| table.in_namespace(&host));
+            let is_companion =
+                |name: &str, policy: &Owned| policy.ours && self.companion_names(id, &host).includes(name);
             Member {
                 uid: row.uid.clone(),
                 precedence: row.precedence,
@@ -283,8 +286,8 @@ impl Index {
                     .collect(),
                 isolation_policy: self.owned(Kind::NetworkPolicy, &host, ISOLATION_POLICY).cloned(),
                 other_policies: policies
+                    .filter(|(name, policy)| *name != ISOLATION_POLICY && !is_companion(name, policy))
                     .map(|(name, _)| name.clone())
-                    .filter(|name| name != ISOLATION_POLICY)
                     .collect(),
                 entry,
             }

@@ -235,6 +235,10 @@ pub(crate) enum IsolationMode {
 
 #[derive(Clone, Debug, Args)]
 pub(crate) struct Network {
+    /// Keep a companion, which leads to the workspace's nameserver, for each NetworkPolicy that allows the host's DNS
+    #[arg(long, env = "COMPANION_POLICIES", value_name = "BOOL", default_value_t = false)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
+    pub(crate) companion_policies: bool,
     /// Which workspaces get an isolation policy in each namespace
     #[arg(long, env = "ISOLATION", default_value = "disabled", ignore_case = true)]
     pub(crate) isolation: IsolationMode,

@@ -5,6 +5,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
+use daemon::network_policy::{Labels, Server};
 use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
@@ -24,6 +25,10 @@ pub(crate) struct HostNetwork {
     pub(crate) dns_addresses: BTreeSet<SocketAddr>,
     /// The addresses of the host's DNS that are known to be a node's.
     pub(crate) node_addresses: BTreeSet<IpAddr>,
+    /// The host's DNS as tenants' policies can pick it.
+    pub(crate) dns_servers: Vec<Server>,
+    /// The labels by which tenants' policies can pick the sync-target namespace.
+    pub(crate) sync_target_labels: Labels,
     pub(crate) has_cilium: bool,
     pub(crate) api_addresses: BTreeSet<SocketAddr>,
     /// The ports that the API server itself listens on.

@@ -8,6 +8,8 @@ pub(crate) const PREFIX: &str = "workspacedns.dev/";
 pub(crate) const MANAGER: &str = "workspacedns.dev/manager";
 /// Annotation on everything that a manager made. It outlasts the loss of a label.
 pub(crate) const MANAGED: &str = "workspacedns.dev/managed";
+/// Label on a companion: the UID of the tenant's NetworkPolicy that it follows.
+pub(crate) const COMPANION_OF: &str = "workspacedns.dev/companion-of";
 /// Annotation on a nameserver's policy, for a moment: since when it has allowed for which new settings.
 pub(crate) const NEXT_SETTINGS: &str = "workspacedns.dev/next-settings";
 /// Annotation on the ConfigMap and Service of a workspace in a pool: its port there.

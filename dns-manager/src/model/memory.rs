@@ -1,10 +1,11 @@
 //! What the leader knows of a workspace that the cluster's objects do not show.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use daemon::watch::ObjectKey;
 use k8s_openapi::jiff::Timestamp;
 
-use super::{census::Census, object::Kind, pool::PoolNotes, problem::Problem, rollout::RolloutState};
+use super::{census::Census, object::Kind, pool::PoolNotes, problem::Problem, rollout::RolloutState, undone::Undone};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Memory {
@@ -17,6 +18,8 @@ pub(crate) struct Memory {
     pub(crate) undeclared_since: Option<Timestamp>,
     /// When this replica began to lead. What happened just before may have gone unseen.
     pub(crate) leading_since: Timestamp,
+    /// The companions that another writer keeps deleting or changing.
+    pub(crate) undone: Vec<Undone>,
     pub(crate) attempts: Attempts,
 }
 
@@ -25,25 +28,29 @@ pub(crate) struct Memory {
 /// An object is written at most once in a reconcile, so one that a webhook keeps changing causes no endless loop.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Attempts {
-    /// By kind and namespace, since a workspace has one object of a kind in each. The value is a refusal.
-    writes: BTreeMap<(Kind, String), Option<Problem>>,
+    /// The value is a refusal.
+    writes: BTreeMap<(Kind, ObjectKey), Option<Problem>>,
     /// For a workspace without namespaces: what the API server said when asked whether anything still needs it.
     pub(crate) in_use: Option<bool>,
     /// What it said of the workspace's pods, if it was asked.
     pub(crate) census: Option<Census>,
+    /// The former namespaces in which it found a pod that asks the nameserver, if it was asked.
+    pub(crate) with_clients: Option<BTreeSet<String>>,
 }
 
 impl Attempts {
-    pub(crate) fn record(&mut self, kind: Kind, namespace: &str, refusal: Option<Problem>) {
-        self.writes.insert((kind, namespace.to_owned()), refusal);
+    pub(crate) fn record(&mut self, kind: Kind, object: ObjectKey, refusal: Option<Problem>) {
+        self.writes.insert((kind, object), refusal);
     }
 
-    pub(crate) fn has_tried(&self, kind: Kind, namespace: &str) -> bool {
-        self.writes.contains_key(&(kind, namespace.to_owned()))
+    pub(crate) fn has_tried(&self, kind: Kind, object: ObjectKey) -> bool {
+        self.writes.contains_key(&(kind, object))
     }
 
+    /// Whether it has written an object of this kind in this namespace.
     pub(crate) fn has_written(&self, kind: Kind, namespace: &str) -> bool {
-        self.writes.get(&(kind, namespace.to_owned())).is_some_and(Option::is_none)
+        let mut written = self.writes.iter().filter(|(_, refusal)| refusal.is_none());
+        written.any(|((written_kind, object), _)| *written_kind == kind && object.0 == namespace)
     }
 
     /// In the order of [`Kind`], which puts a cause before its effects.

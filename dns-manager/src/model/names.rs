@@ -1,6 +1,7 @@
 //! The names of the objects that the manager writes.
 
 use dns_gate::WorkspaceId;
+use sha2::{Digest, Sha256};
 
 /// The manager's own Deployment, Service and Lease.
 pub(crate) const MANAGER: &str = "dns-manager";
@@ -31,4 +32,40 @@ pub(crate) fn workspace_of(object_name: &str) -> Option<WorkspaceId> {
 /// Each manager has a MutatingWebhookConfiguration of its own.
 pub(crate) fn webhook_configuration(sync_target: &str) -> String {
     format!("workspace-dns-{sync_target}")
+}
+
+/// The names of one workspace's companion policies in one namespace.
+///
+/// They differ between workspaces and between managers, since a namespace that moves needs two sets for a time.
+#[derive(Clone, Debug)]
+pub(crate) struct CompanionNames {
+    prefix: String,
+}
+
+impl CompanionNames {
+    /// The API server's limit for a NetworkPolicy's name.
+    const LONGEST: usize = 253;
+
+    pub(crate) fn new(sync_target: &str, workspace: &WorkspaceId, namespace: &str) -> Self {
+        Self { prefix: format!("wsdns-{}-", short_hash(&format!("{sync_target}/{workspace}/{namespace}"))) }
+    }
+
+    /// The name of the companion of a tenant's policy.
+    pub(crate) fn of(&self, policy: &str) -> String {
+        let name = format!("{}{policy}", self.prefix);
+        if name.len() <= Self::LONGEST {
+            return name;
+        }
+        let hash = short_hash(policy);
+        let stem = &name[..name.floor_char_boundary(Self::LONGEST - hash.len() - 1)];
+        format!("{}-{hash}", stem.trim_end_matches(['.', '-']))
+    }
+
+    pub(crate) fn includes(&self, name: &str) -> bool {
+        name.starts_with(&self.prefix)
+    }
+}
+
+fn short_hash(text: &str) -> String {
+    Sha256::digest(text).iter().take(4).map(|byte| format!("{byte:02x}")).collect()
 }

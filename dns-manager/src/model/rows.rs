@@ -63,7 +63,6 @@ pub(crate) struct NamespaceRow {
     pub(crate) uid: Option<String>,
     pub(crate) precedence: Precedence,
     pub(crate) membership: Membership,
-    /// Only a member's are kept.
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) helm_release: Option<HelmRelease>,
     pub(crate) settings: Option<NamespaceSettings>,
@@ -75,7 +74,7 @@ impl NamespaceRow {
         Self {
             precedence: (&meta).into(),
             uid: meta.uid,
-            labels: if membership == Membership::Outsider { BTreeMap::new() } else { meta.labels.unwrap_or_default() },
+            labels: meta.labels.unwrap_or_default(),
             helm_release,
             membership,
             settings,
@@ -194,16 +193,19 @@ impl From<ServiceCIDR> for ServiceRangeRow {
 pub(crate) enum NodeAgentRow {
     Cache(NodeCacheRow),
     Cilium,
+    /// AWS's network plugin.
+    Aws,
 }
 
 impl NodeAgentRow {
-    pub(crate) const SELECTOR: &str = "k8s-app in (node-local-dns,nodelocaldns,cilium)";
+    pub(crate) const SELECTOR: &str = "k8s-app in (node-local-dns,nodelocaldns,cilium,aws-node)";
 }
 
 impl From<DaemonSet> for NodeAgentRow {
     fn from(daemon_set: DaemonSet) -> Self {
         match daemon_set.labels().get("k8s-app").map(String::as_str) {
             Some("cilium") => Self::Cilium,
+            Some("aws-node") => Self::Aws,
             _ => Self::Cache(daemon_set.into()),
         }
     }

@@ -20,6 +20,11 @@ pub(crate) enum Change {
     CheckUse(UseCheck),
     /// Ask it whether any of these pods has started, or is stopping.
     CountPods(WorkspacePods),
+    /// Ask it which of these namespaces have a pod that names one of these addresses.
+    FindClients {
+        namespaces: Vec<String>,
+        addresses: Vec<String>,
+    },
 }
 
 /// The pods in these namespaces that name one of these addresses.
@@ -69,13 +74,13 @@ impl<'a> Changes<'a> {
 
     pub(super) fn write(&mut self, desired: &Desired, live: Option<&Arc<Live>>) {
         let Some(write) = desired.write(live) else { return };
-        if !self.attempts.has_tried(desired.kind, desired.namespace()) {
+        if !self.attempts.has_tried(desired.kind, desired.key()) {
             self.list.push(Change::Write(desired.kind, write.into()));
         }
     }
 
     pub(super) fn delete(&mut self, kind: Kind, live: &Arc<Live>) {
-        if !self.attempts.has_tried(kind, live.namespace()) {
+        if !self.attempts.has_tried(kind, live.key()) {
             self.list.push(Change::Delete(kind, live.clone()));
         }
     }

@@ -2,6 +2,7 @@
 
 use super::{
     cleanup::Cleanup,
+    companions::CompanionInputs,
     isolation,
     moving::{Move, Policies, Turn},
     nameserver_policy, preview, service,
@@ -39,6 +40,12 @@ pub(super) fn isolation(snapshot: &Snapshot) -> isolation::IsolationInputs<'_> {
     isolation::IsolationInputs { installation, workspace: &workspace.id, namespaces, of_base, nameserver, isolation }
 }
 
+pub(super) fn companions(snapshot: &Snapshot) -> CompanionInputs<'_> {
+    let Snapshot { installation, workspace, policies, nameserver, memory, .. } = snapshot;
+    let host = &installation.host;
+    CompanionInputs { workspace: &workspace.id, policies, nameserver, host, attempts: &memory.attempts }
+}
+
 pub(super) fn cleanup(snapshot: &Snapshot) -> Cleanup<'_> {
     let Snapshot { installation, workspace, declared, namespaces, nameserver, memory, .. } = snapshot;
     Cleanup {
@@ -61,9 +68,13 @@ fn policies(snapshot: &Snapshot) -> Policies {
     let nameserver = &snapshot.nameserver;
     // Only a Service that is still to be switched waits for the policies, so most plans need not compare them.
     if nameserver.present_mode() == nameserver.wanted_mode {
-        Policies::InPlace
-    } else if !nameserver_policy(snapshot).is_in_place(nameserver.held_seat()) {
+        return Policies::InPlace;
+    }
+    let companions = companions(snapshot);
+    if !nameserver_policy(snapshot).is_in_place(nameserver.held_seat()) {
         Policies::NameserverBehind
+    } else if !companions.cut_off(nameserver.wanted_mode).is_empty() {
+        Policies::CompanionsBehind { is_stuck: !companions.has_writes_to_try(nameserver.held_seat()) }
     } else if !isolation(snapshot).is_in_place(nameserver.held_seat()) {
         Policies::IsolationBehind
     } else {

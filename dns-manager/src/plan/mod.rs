@@ -5,6 +5,7 @@
 
 mod change;
 mod cleanup;
+mod companions;
 mod configmap;
 mod declaration;
 mod events;
@@ -82,7 +83,7 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
 
     Plan {
         announcements: announcements(snapshot, &status, now),
-        next: next_look(snapshot, &objects, proxy_delay),
+        next: next_look(snapshot, &objects, proxy_delay, now),
         ask_pods: freshness::needs_asking(nameserver),
         status: is_status_new.then_some(status),
         place: rollout::place_to_keep(objects.place, &nameserver.objects, !objects.changes.is_empty()),
@@ -105,7 +106,7 @@ fn announcements(snapshot: &Snapshot, status: &WorkspaceDNSStatus, now: Timestam
 }
 
 /// When to plan again if no event comes first.
-fn next_look(snapshot: &Snapshot, objects: &ObjectsPlan, proxy_delay: Option<Duration>) -> Next {
+fn next_look(snapshot: &Snapshot, objects: &ObjectsPlan, proxy_delay: Option<Duration>, now: Timestamp) -> Next {
     if let Some(delay) = objects.declaration_wait.or(proxy_delay) {
         return Next::After(delay, Priority::Urgent);
     }
@@ -119,7 +120,14 @@ fn next_look(snapshot: &Snapshot, objects: &ObjectsPlan, proxy_delay: Option<Dur
         return Next::Retry;
     }
     let crash_recheck = snapshot.memory.rollout.is_crashing.then_some(CRASH_RECHECK);
-    let rechecks = [objects.recheck, crash_recheck, objects.names.wait, objects.former_zones.recheck];
+    let rechecks = [
+        objects.recheck,
+        crash_recheck,
+        objects.names.wait,
+        objects.former_zones.recheck,
+        objects.companions_recheck,
+        companions::until_forgotten(&snapshot.memory.undone, now),
+    ];
     rechecks.into_iter().flatten().min().map_or(Next::Idle, |delay| Next::After(delay, Priority::Bulk))
 }
 

@@ -56,6 +56,11 @@ pub(super) enum Policies {
     NameserverBehind,
     /// The isolation policy of a member namespace needs a write.
     IsolationBehind,
+    /// A tenant's policy lets pods reach the host's DNS and not the new back end. If `is_stuck`, its companion cannot
+    /// be written.
+    CompanionsBehind {
+        is_stuck: bool,
+    },
     InPlace,
 }
 
@@ -91,6 +96,8 @@ pub(super) enum Blocker {
     Crashes,
     /// The policies do not allow it yet, so switching would send queries into a closed port.
     Policies,
+    /// The same for a tenant's policy, whose companion may be stuck for as long as that tenant likes.
+    Companions { is_stuck: bool },
     /// Its pods have not all said that they hold the mapping.
     Mapping,
 }
@@ -158,8 +165,10 @@ impl Move<'_> {
         if self.nameserver.pods_for(self.nameserver.wanted_mode).iter().any(|pod| pod.has_crashed_lately(now)) {
             return Phase::Starting(Blocker::Crashes);
         }
-        if self.policies != Policies::InPlace {
-            return Phase::Starting(Blocker::Policies);
+        match self.policies {
+            Policies::NameserverBehind | Policies::IsolationBehind => return Phase::Starting(Blocker::Policies),
+            Policies::CompanionsBehind { is_stuck } => return Phase::Starting(Blocker::Companions { is_stuck }),
+            Policies::InPlace => {}
         }
         let holds_mapping = self.holds_mapping();
         // A new leader has yet to ask the pods, and must not start the wait again for that.
@@ -221,6 +230,10 @@ impl Move<'_> {
         };
         let place = match phase {
             Phase::Queued => PlaceBy::Move(Place::Waiting { deployment: None, is_serving: true }),
+            // One tenant's policy must not keep a turn from the other workspaces.
+            Phase::Starting(Blocker::Companions { is_stuck }) if is_stuck || !self.has_turn() => {
+                PlaceBy::Move(Place::None)
+            }
             Phase::Starting(_) | Phase::Confirmed { .. } if self.nameserver.endpoints.serving || self.has_turn() => {
                 PlaceBy::Move(Place::Turn)
             }

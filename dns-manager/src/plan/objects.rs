@@ -38,6 +38,8 @@ pub(super) struct ObjectsPlan {
     pub(super) former_zones: FormerZones,
     /// When to look again at a workspace without namespaces.
     pub(super) recheck: Option<Duration>,
+    /// When to look again at the namespaces that have left, and still have companions.
+    pub(super) companions_recheck: Option<Duration>,
     pub(super) undeclared_since: Option<Timestamp>,
     /// How much longer its owner has to declare a WorkspaceDNS.
     pub(super) declaration_wait: Option<Duration>,
@@ -96,6 +98,7 @@ impl Planner<'_> {
             }
         }
         inputs::isolation(self.snapshot).delete_outside_members(&mut self.changes);
+        self.keep_companions(nameserver.held_seat());
     }
 
     /// If this write fails, as it does without the CRD, the workspace's objects keep the settings that they have.
@@ -120,7 +123,7 @@ impl Planner<'_> {
         // No policy opens a port that is only claimed.
         let held_seat = placement.seat.and(self.snapshot.nameserver.held_seat());
         if !self.has_nameserver() {
-            return self.keep_isolation(held_seat);
+            return self.keep_members_policies(held_seat);
         }
         if self.keep_address().is_err() || self.work_out_names().is_err() {
             return;
@@ -128,7 +131,7 @@ impl Planner<'_> {
         self.plan.phase = Some(phase);
         self.publish(&placement, held_seat);
         self.keep_pods(&placement);
-        self.keep_isolation(held_seat);
+        self.keep_members_policies(held_seat);
         if phase.may_switch() && self.changes.list.is_empty() {
             self.switch_service(&placement);
         }
@@ -233,10 +236,17 @@ impl Planner<'_> {
         }
     }
 
-    fn keep_isolation(&mut self, held_seat: Option<Seat>) {
+    fn keep_members_policies(&mut self, held_seat: Option<Seat>) {
         for namespace in inputs::isolation(self.snapshot).plan(held_seat, &mut self.changes) {
             self.plan.refusals.push(change::name_taken(Kind::NetworkPolicy, namespace, ISOLATION_POLICY));
         }
+        self.keep_companions(held_seat);
+    }
+
+    fn keep_companions(&mut self, held_seat: Option<Seat>) {
+        let companions = inputs::companions(self.snapshot).plan(held_seat, &mut self.changes);
+        self.plan.refusals.extend(companions.refusals);
+        self.plan.companions_recheck = companions.recheck;
     }
 
     fn switch_service(&mut self, placement: &Placement) {

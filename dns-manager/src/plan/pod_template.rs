@@ -151,9 +151,9 @@ fn container(
     resources: ResourceRequirements,
     fleet: &NameserverFlags,
 ) -> Container {
-    let http = Port { protocol: "TCP", name: "http", number: HTTP_PORT };
+    let http = Port { protocol: "TCP", name: "http".into(), number: HTTP_PORT };
     let ports = dns_ports.iter().chain([&http]).map(|port| ContainerPort {
-        name: Some(port.name.into()),
+        name: Some(port.name.to_string()),
         container_port: port.number.into(),
         protocol: Some(port.protocol.into()),
         ..ContainerPort::default()

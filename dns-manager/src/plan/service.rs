@@ -92,10 +92,10 @@ impl ServiceInputs<'_> {
             None => IntOrString::String(name.into()),
         };
         let port = |Port { protocol, name, number }| ServicePort {
-            name: Some(name.into()),
+            name: Some(name.to_string()),
             protocol: Some(protocol.into()),
             port: number.into(),
-            target_port: Some(target(name)),
+            target_port: Some(target(&name)),
             ..ServicePort::default()
         };
         Port::dns(53).map(port).into()

@@ -23,7 +23,11 @@ impl Replica {
 
     /// This one lands in the namespace itself, where its owner can read it, and goes with it.
     pub(crate) async fn warn_in_namespace(&self, name: &str, problem: &Problem) -> kube::Result<()> {
-        self.warn(problem, ObjectReference { namespace: Some(name.into()), ..self.namespace_reference(name) }).await
+        self.record_in_namespace(name, &Event::warning(&problem.reason.to_string(), problem.message())).await
+    }
+
+    pub(crate) async fn record_in_namespace(&self, name: &str, event: &Event) -> kube::Result<()> {
+        self.record(event, ObjectReference { namespace: Some(name.into()), ..self.namespace_reference(name) }).await
     }
 
     fn namespace_reference(&self, name: &str) -> ObjectReference {

@@ -1,6 +1,6 @@
 //! The watches that feed the index.
 
-use std::{fmt::Debug, future::ready, time::Duration};
+use std::{collections::BTreeSet, fmt::Debug, future::ready, time::Duration};
 
 use daemon::{
     access,
@@ -100,10 +100,21 @@ async fn watches(replica: &Replica) -> Vec<Watch> {
         owned(Kind::WorkspaceDNS, sync_target, all()),
     ];
     // Unfiltered, because a stranger's object with one of our names matters too.
-    watches.extend(
-        Kind::NAMESERVER
-            .map(|kind| owned(kind, if kind == Kind::NetworkPolicy && isolates { "" } else { sync_target }, all())),
-    );
+    let writes_policies_everywhere = isolates || flags.network.companion_policies;
+    for kind in Kind::NAMESERVER {
+        let is_everywhere = kind == Kind::NetworkPolicy && writes_policies_everywhere;
+        watches.push(owned(kind, if is_everywhere { "" } else { sync_target }, all()));
+    }
+    if flags.network.companion_policies {
+        let of_services = flags.network.host_dns_services.iter().map(|(namespace, _)| namespace.as_str());
+        // A node-local cache is in `kube-system`, wherever the Services are.
+        for namespace in BTreeSet::from_iter(of_services.chain(["kube-system"])) {
+            let pods = Api::namespaced(client(), namespace);
+            let namespace = namespace.to_owned();
+            let event = move |change| Event::SystemPod(namespace.clone(), change);
+            watches.push(watch("Pod", pods, all().fields(pod::UNFINISHED), event));
+        }
+    }
     if isolates && flags.network.pod_cidrs.is_empty() {
         watches.push(watch("Node", Api::all(client()), all(), Event::Node));
     }

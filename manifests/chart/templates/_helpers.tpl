@@ -59,6 +59,11 @@ livenessProbe:
   timeoutSeconds: 5
 {{- end }}
 
+{{/* "true" or "false". `helm upgrade --reuse-values` may leave the value unset. */}}
+{{- define "workspace-dns.keepsCompanions" -}}
+{{ ne (toString .Values.network.companionPolicies) "false" }}
+{{- end }}
+
 {{/* The flags of `dns-manager run`, as a JSON list. `doctor` reads them back from the Deployment. */}}
 {{- define "workspace-dns.args" -}}
 {{- $v := .Values }}
@@ -85,6 +90,7 @@ livenessProbe:
   (print "--nameserver-pod=" (toJson $pod))
   (print "--admission=" $v.admission.enabled)
   (print "--webhook-listen=" $v.admission.port)
+  (print "--companion-policies=" (include "workspace-dns.keepsCompanions" .))
   (print "--isolation=" $v.isolation.mode)
   (print "--isolation-peers=" (toJson $v.isolation.peers))
   (print "--metrics-peers=" (toJson $v.monitoring.peers)) }}

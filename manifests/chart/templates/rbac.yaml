@@ -89,6 +89,16 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [get, create]
+  {{- if eq (include "workspace-dns.keepsCompanions" .) "true" }}
+  # To keep a companion for each of the tenants' policies that allows the host's DNS.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch, create, update, delete]
+  # To see by which labels, ports and addresses such a policy can pick the pods of the host's DNS.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [watch]
+  {{- end }}
   {{- if .Values.admission.enabled }}
   # To lift scheduling gates, and to notice pods that missed the webhook.
   - apiGroups: [""]

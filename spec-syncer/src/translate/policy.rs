@@ -1,6 +1,6 @@
 //! NetworkPolicies: the same reach among the copies, with the nameserver standing in for the cluster's DNS.
 
-use daemon::network_policy::{NAMESPACE_NAME, Port, allows, selects};
+use daemon::network_policy::{NAMESPACE_NAME, Port, Protocols, Server, ServerPod, protocols_reaching, selects};
 use dns_gate::labels;
 use k8s_openapi::{
     api::networking::v1::{NetworkPolicyEgressRule, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec},
@@ -43,12 +43,8 @@ pub(super) fn translate(mut spec: NetworkPolicySpec, draft: &Draft<'_>) -> Resul
 /// nameserver's own policy closes the others.
 fn to_nameserver(rules: &[NetworkPolicyEgressRule], draft: &Draft<'_>) -> Option<NetworkPolicyEgressRule> {
     let target = draft.context.target;
-    let allowed = |port: &Port| rules.iter().any(|rule| allows(rule, *port, |peer| is_cluster_dns(peer, draft)));
-    let ports = Port::dns(53)
-        .into_iter()
-        .filter(allowed)
-        .map(|port| NetworkPolicyPort { protocol: Some(port.protocol.into()), ..NetworkPolicyPort::default() });
-    let ports: Vec<_> = ports.collect();
+    let any_port = |protocol: &str| NetworkPolicyPort { protocol: Some(protocol.into()), ..Default::default() };
+    let ports = Vec::from_iter(protocols_to_cluster_dns(rules, draft).into_iter().rev().map(any_port));
     let having =
         |pairs: &[(&str, &str)]| LabelSelector { match_labels: Some(labels_of(pairs)), match_expressions: None };
     let nameserver = [("app.kubernetes.io/name", "dns-server"), (labels::WORKSPACE, target.workspace.as_str())];
@@ -69,14 +65,21 @@ fn to_nameserver(rules: &[NetworkPolicyEgressRule], draft: &Draft<'_>) -> Option
     (!ports.is_empty()).then(|| NetworkPolicyEgressRule { to: Some(peers.into()), ports: Some(ports) })
 }
 
-/// Whether the peer would pick CoreDNS on a cluster of the tenant's own, or asks for it by its label.
-fn is_cluster_dns(peer: &NetworkPolicyPeer, draft: &Draft<'_>) -> bool {
-    let mut kube_system = draft.context.namespaces.get("kube-system").cloned().flatten().unwrap_or_default();
-    kube_system.insert(NAMESPACE_NAME.into(), "kube-system".into());
-    let pods = peer.pod_selector.clone().unwrap_or_default();
-    let by_namespace = peer.namespace_selector.as_ref().is_some_and(|own| selects(own, &kube_system));
-    let by_label = !selects(&pods, &labels_of(&[("k8s-app", "other")]));
-    selects(&pods, &labels_of(&[("k8s-app", "kube-dns")])) && (by_namespace || by_label)
+/// The protocols over which the rules would reach CoreDNS on a cluster of the tenant's own.
+fn protocols_to_cluster_dns(rules: &[NetworkPolicyEgressRule], draft: &Draft<'_>) -> Protocols {
+    let kube_system = draft.context.namespaces.get("kube-system").cloned().flatten().unwrap_or_default();
+    let pod = ServerPod::new("kube-system", &kube_system, labels_of(&[("k8s-app", "kube-dns")]));
+    let core_dns = Server { pod: Some(pod), addresses: Some(Vec::new()), ports: Port::dns(53).into() };
+
+    // A workspace's `kube-system` may lack the labels that a chart expects, so CoreDNS's own label is enough.
+    let mut rules = rules.to_vec();
+    for peer in rules.iter_mut().flat_map(|rule| rule.to.iter_mut().flatten()) {
+        let other_app = labels_of(&[("k8s-app", "other")]);
+        if peer.pod_selector.as_ref().is_some_and(|pods| !selects(pods, &other_app)) {
+            peer.namespace_selector = Some(LabelSelector::default());
+        }
+    }
+    protocols_reaching(&rules, "", &[core_dns])
 }
 
 fn labels_of(pairs: &[(&str, &str)]) -> Labels {

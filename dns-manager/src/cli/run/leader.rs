@@ -67,6 +67,7 @@ impl Leader {
         let resync = async {
             loop {
                 self.gated_pods.forget_explanations();
+                self.fleet.forget_old_rewrites();
                 self.schedule(self.replica.index.lock().all_work());
                 self.remove_leftovers().await;
                 tokio::time::sleep(self.replica.flags.resync_interval).await;

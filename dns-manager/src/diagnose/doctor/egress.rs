@@ -1,10 +1,10 @@
 //! Whether a namespace's NetworkPolicies let a pod send UDP to its nameserver.
 
-use std::collections::BTreeMap;
-
-use daemon::network_policy::{Port, allows, selects};
+use daemon::network_policy::{
+    Labels, NAMESPACE_NAME, Port, Server, ServerPod, egress_rules, protocols_reaching, selects,
+};
 use dns_gate::WorkspaceDNS;
-use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicyPeer, NetworkPolicySpec};
+use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicyEgressRule};
 use kube::ResourceExt;
 
 use crate::{
@@ -12,50 +12,52 @@ use crate::{
     plan::pod_template,
 };
 
-type Labels = BTreeMap<String, String>;
+/// The pods that a workspace's queries go to.
+pub(super) struct Target(Server);
 
-pub(super) struct Target<'a> {
-    namespace_labels: &'a Labels,
-    pod_labels: Labels,
-    port: Port,
-}
-
-impl<'a> Target<'a> {
-    pub(super) fn nameserver(workspace: &Workspace, namespace_labels: &'a Labels, port: u16) -> Self {
+impl Target {
+    pub(super) fn nameserver(workspace: &Workspace, namespace_labels: &Labels, port: u16) -> Self {
         let pod_labels = pod_template::labels(&workspace.object_name, workspace.id.as_str());
-        Self { namespace_labels, pod_labels, port: Port::dns(port)[0] }
+        Self::new(namespace_labels, pod_labels, Port::dns(port))
     }
 
     /// `None` for a workspace that is in no pool.
-    pub(super) fn pool(resource: &WorkspaceDNS, namespace_labels: &'a Labels) -> Option<Self> {
+    pub(super) fn pool(resource: &WorkspaceDNS, namespace_labels: &Labels) -> Option<Self> {
         let status = resource.status.as_ref()?;
         let pod_labels = pod_template::pool_labels(Pool::named(status.pool.as_ref()?)?);
-        let port = Port { protocol: "UDP", name: "", number: status.pool_port?.try_into().ok()? };
-        Some(Self { namespace_labels, pod_labels, port })
+        Some(Self::new(namespace_labels, pod_labels, Port::unnamed_dns(status.pool_port?.try_into().ok()?)))
     }
 
-    fn is_among(&self, peer: &NetworkPolicyPeer) -> bool {
-        if let Some(block) = &peer.ip_block {
-            // The pod's address changes, so only a block that holds every address will do.
-            return block.cidr.ends_with("/0") && block.except.as_ref().is_none_or(Vec::is_empty);
-        }
-        peer.namespace_selector.as_ref().is_some_and(|namespaces| selects(namespaces, self.namespace_labels))
-            && peer.pod_selector.as_ref().is_none_or(|pods| selects(pods, &self.pod_labels))
+    fn new(namespace_labels: &Labels, pod_labels: Labels, ports: [Port; 2]) -> Self {
+        let name = namespace_labels.get(NAMESPACE_NAME).map_or("", String::as_str);
+        Self(Server {
+            pod: Some(ServerPod::new(name, namespace_labels, pod_labels)),
+            addresses: None,
+            ports: ports.into(),
+        })
+    }
+
+    fn is_allowed_by(&self, rules: &[NetworkPolicyEgressRule], namespace: &str) -> bool {
+        protocols_reaching(rules, namespace, std::slice::from_ref(&self.0)).contains("UDP")
     }
 }
 
 /// The policies that limit a pod's egress, if none of them allows the target.
-pub(super) fn blockers(policies: &[NetworkPolicy], pod_labels: &Labels, target: &Target<'_>) -> Vec<String> {
-    let limits = |spec: &&NetworkPolicySpec| {
-        spec.policy_types.iter().flatten().any(|kind| kind == "Egress")
-            && spec.pod_selector.as_ref().is_none_or(|pods| selects(pods, pod_labels))
-    };
-    let limiting = || policies.iter().filter_map(|policy| Some((policy, policy.spec.as_ref().filter(limits)?)));
-    let mut rules = limiting().flat_map(|(_, spec)| spec.egress.iter().flatten());
-    if rules.any(|rule| allows(rule, target.port, |peer| target.is_among(peer))) {
-        return Vec::new();
+pub(super) fn blockers(policies: &[NetworkPolicy], pod_labels: &Labels, target: &Target) -> Vec<String> {
+    let mut blockers = Vec::new();
+    for policy in policies {
+        let Some(spec) = &policy.spec else { continue };
+        let Some(rules) = egress_rules(spec) else { continue };
+        if spec.pod_selector.as_ref().is_some_and(|pods| !selects(pods, pod_labels)) {
+            continue;
+        }
+        let namespace = policy.namespace().unwrap_or_default();
+        if target.is_allowed_by(rules, &namespace) {
+            return Vec::new();
+        }
+        blockers.push(format!("{namespace}/{}", policy.name_any()));
     }
-    limiting().map(|(policy, _)| format!("{}/{}", policy.namespace().unwrap_or_default(), policy.name_any())).collect()
+    blockers
 }
 
 #[cfg(test)]
@@ -67,11 +69,7 @@ mod tests {
     #[test]
     fn the_usual_rule_for_cluster_dns_does_not_reach_the_nameserver() {
         let home = [("name".to_owned(), "home".to_owned())].into();
-        let target = Target {
-            namespace_labels: &home,
-            pod_labels: pod_template::labels("nameserver-a", "a"),
-            port: Port::dns(5353)[0],
-        };
+        let target = Target::new(&home, pod_template::labels("nameserver-a", "a"), Port::dns(5353));
         let anywhere = json!([{"namespaceSelector": {}}]);
         for (rule, blocked) in [
             (json!({"ports": [{"protocol": "UDP", "port": 53}]}), true),
@@ -81,6 +79,7 @@ mod tests {
             (json!({"to": anywhere, "ports": [{"port": 5353}]}), true),
             (json!({"to": anywhere, "ports": [{"protocol": "UDP", "port": 5000, "endPort": 6000}]}), false),
             (json!({"ports": [{"protocol": "UDP", "port": "dns"}]}), false),
+            (json!({"to": [{"ipBlock": {"cidr": "0.0.0.0/0"}}]}), false),
             (json!({}), false),
         ] {
             let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": [rule]});

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use daemon::watch::ObjectKey;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
@@ -116,8 +117,21 @@ impl Desired {
         self
     }
 
-    pub(crate) fn namespace(&self) -> &str {
-        self.meta.namespace.as_deref().unwrap_or_default()
+    /// Has the object go with a NetworkPolicy of its namespace instead.
+    pub(crate) fn owned_by_policy(mut self, name: &str, uid: &str) -> Self {
+        let owner = OwnerReference {
+            api_version: "networking.k8s.io/v1".into(),
+            kind: "NetworkPolicy".into(),
+            name: name.into(),
+            uid: uid.into(),
+            ..OwnerReference::default()
+        };
+        self.meta.owner_references = Some(vec![owner]);
+        self
+    }
+
+    pub(crate) fn key(&self) -> ObjectKey {
+        (self.meta.namespace.clone().unwrap_or_default(), self.meta.name.clone().unwrap_or_default())
     }
 
     /// `None` if `live` is as it should be. Other people's labels and annotations stay.

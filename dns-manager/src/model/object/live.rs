@@ -1,11 +1,12 @@
 //! An object as it is in the cluster.
 
+use daemon::watch::ObjectKey;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::model::{
-    labels,
+    labels, names,
     pool::{PORTS, Pool, Seat},
 };
 
@@ -13,12 +14,21 @@ use crate::model::{
 #[derive(Debug, PartialEq)]
 pub(crate) struct Live {
     pub(crate) meta: ObjectMeta,
+    /// The field manager that last wrote to it, other than ours.
+    pub(crate) other_writer: Option<String>,
     body: Box<str>,
 }
 
 impl From<DynamicObject> for Live {
     fn from(object: DynamicObject) -> Self {
-        Self { meta: ObjectMeta { managed_fields: None, ..object.metadata }, body: object.data.to_string().into() }
+        let writers = object.metadata.managed_fields.iter().flatten();
+        let others = writers.filter(|writer| writer.manager.as_deref() != Some(names::MANAGER));
+        let latest = others.max_by_key(|writer| writer.time.as_ref().map(|time| time.0));
+        Self {
+            other_writer: latest.and_then(|writer| writer.manager.clone()),
+            meta: ObjectMeta { managed_fields: None, ..object.metadata },
+            body: object.data.to_string().into(),
+        }
     }
 }
 
@@ -45,6 +55,10 @@ impl Live {
 
     pub(crate) fn name(&self) -> &str {
         self.meta.name.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn key(&self) -> ObjectKey {
+        (self.namespace().to_owned(), self.name().to_owned())
     }
 
     pub(crate) fn label(&self, key: &str) -> Option<&str> {

@@ -47,6 +47,7 @@ remedies! {
     DeclareOwn: "list the chart's Services under `own` in the workspace's settings, or give `own: []`",
     DeleteOrRename: "delete or rename it",
     EnableIsolation: "set the chart value isolation.mode to opt-in",
+    ExemptCompanions: "have that tool leave alone the NetworkPolicies labelled workspacedns.dev/companion-of",
     ExemptObject: "find that writer in its managedFields, and have it leave dns-manager's objects alone",
     FindStalled: "`kubectl get wsdns -o wide` shows any that has stalled",
     FreeAddress: "free the address, or set workspacedns.dev/addresses to \"\" on the ConfigMap of that name and \

@@ -6,6 +6,7 @@ mod addresses;
 mod declared;
 mod nameserver;
 mod namespaces;
+mod policies;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,6 +20,7 @@ pub(crate) use self::{
     declared::Declared,
     nameserver::{Nameserver, Seating},
     namespaces::{Base, BaseHosts, Member, Namespaces},
+    policies::{NamespacePolicies, Standing},
 };
 use super::{
     backend::{Backend, Endpoints, Traffic},
@@ -43,6 +45,8 @@ pub(crate) struct Snapshot {
     pub(crate) base: Option<Base>,
     pub(crate) nameserver: Nameserver,
     pub(crate) isolation: Isolation,
+    /// Empty while companions are turned off.
+    pub(crate) policies: Vec<NamespacePolicies>,
     pub(crate) memory: Memory,
 }
 

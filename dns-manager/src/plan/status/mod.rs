@@ -21,7 +21,7 @@ pub(super) use self::ready::serving_since;
 use self::{conditions::Conditions, up_to_date::Upgrade};
 use super::{
     freshness::{self, Verdict},
-    isolation, live_settings,
+    inputs, isolation, live_settings,
     moving::Phase,
     objects::ObjectsPlan,
 };
@@ -54,6 +54,10 @@ pub(super) fn status(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, 
     let mut status = pod_settings(snapshot);
     let isolated = isolation.is_on.then_some(&workspace.id);
     status.namespaces = gate::open_namespaces(&namespaces.members, declared, nameserver, isolated);
+    // A pod that started there would have no DNS.
+    for namespace in inputs::companions(snapshot).cut_off(nameserver.present_mode()) {
+        status.namespaces.remove(namespace);
+    }
     status.namespace_count = status.namespaces.len().try_into().unwrap_or(i32::MAX);
     status.pool = nameserver.seat_in_use().map(|seat| seat.pool.to_string());
     status.pool_port = nameserver.seat_in_use().map(|seat| seat.port.into());
@@ -66,7 +70,8 @@ fn conditions(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Ti
     let Snapshot { installation, workspace, declared, settings, namespaces, nameserver, memory, .. } = snapshot;
     let members = &namespaces.members;
     let refusals = [&plan.refusals[..], &memory.pool.refusals].concat();
-    let unreconciled = [ready::unreadable(declared).as_slice(), &refusals, &settings.invalid].concat();
+    let interference = inputs::companions(snapshot).interference(&memory.undone);
+    let unreconciled = [ready::unreadable(declared).as_slice(), &interference, &refusals, &settings.invalid].concat();
 
     let mut conditions = Conditions::after(declared, now);
     conditions.set(READY, "Serving", unready(snapshot, plan, &refusals, is_proxied));

@@ -1,5 +1,6 @@
 //! Whole plans, from plain objects and a given time.
 
+mod companions;
 mod endings;
 mod isolation;
 mod live_settings;
@@ -94,7 +95,7 @@ impl Trial {
     }
 
     fn make(&mut self, change: &Change) {
-        let (kind, namespace, event) = match change {
+        let (kind, key, event) = match change {
             Change::Write(kind, write) => {
                 let mut object = write.object().clone();
                 object.metadata.generation = Some(1);
@@ -104,14 +105,19 @@ impl Trial {
                     json_patch::merge(&mut object.data["spec"], &address);
                 }
                 self.changes += &format!("+{kind:?}");
-                (*kind, watch::key(&object).0, watch::Change::Put(object))
+                (*kind, watch::key(&object), watch::Change::Put(object))
             }
             Change::Delete(kind, live) => {
                 self.changes += &format!("-{kind:?}");
-                (*kind, live.namespace().to_owned(), watch::Change::Gone(live.parse().unwrap()))
+                (*kind, live.key(), watch::Change::Gone(live.parse().unwrap()))
             }
             Change::CountPods(_) => {
                 self.memory.attempts.census = Some(self.census.clone());
+                return;
+            }
+            Change::FindClients { namespaces, .. } => {
+                let with_clients = if self.in_use { namespaces.as_slice() } else { &[] };
+                self.memory.attempts.with_clients = Some(with_clients.iter().cloned().collect());
                 return;
             }
             Change::CheckUse(_) => {
@@ -124,7 +130,7 @@ impl Trial {
         if refusal.is_none() {
             self.cluster.0.apply(Event::Owned(kind, event));
         }
-        self.memory.attempts.record(kind, &namespace, refusal);
+        self.memory.attempts.record(kind, key, refusal);
     }
 
     fn object(&self, kind: Kind) -> Value {

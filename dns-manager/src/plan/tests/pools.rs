@@ -370,7 +370,11 @@ fn a_pool_keeps_a_turn_only_if_its_deployment_could_be_changed_and_tells_new_pod
     let rollout = RolloutState { place: Place::Turn, ..RolloutState::default() };
     let mut attempts = Attempts::default();
     assert_eq!(pool::plan(&snapshot, &rollout, &attempts, trial.now).place, Place::Turn);
-    attempts.record(Kind::Deployment, "home", Some(Problem::new(Reason::WriteRefused, "no", None)));
+    attempts.record(
+        Kind::Deployment,
+        ("home".into(), "pool-0".into()),
+        Some(Problem::new(Reason::WriteRefused, "no", None)),
+    );
     assert_eq!(pool::plan(&snapshot, &rollout, &attempts, trial.now).place, Place::None);
 }
 

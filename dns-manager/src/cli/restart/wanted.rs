@@ -1,0 +1,104 @@
+//! Which DNS a namespace's new pods get, and whether a running pod has another.
+
+use std::{net::IpAddr, rc::Rc};
+
+use dns_gate::{WorkspaceDNS, WorkspaceId};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use crate::model::{
+    labels,
+    pod_dns::{Asks, DnsChoice, whole_config},
+    rows::parse_all,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Wanted {
+    Nameserver {
+        workspace: WorkspaceId,
+        /// Empty until the workspace has an address.
+        addresses: Vec<IpAddr>,
+        /// The namespace's own search domain, once its gate has opened.
+        search: Option<String>,
+    },
+    /// The namespace has left, or admission is off.
+    Host {
+        /// The addresses of the nameservers that its pods are to leave.
+        leaving: Rc<[IpAddr]>,
+    },
+}
+
+impl Wanted {
+    /// For a member namespace, while admission is on.
+    pub(super) fn nameserver(workspace: &WorkspaceId, resource: Option<&WorkspaceDNS>, namespace: &str) -> Self {
+        let status = resource.and_then(|resource| resource.status.as_ref());
+        let search =
+            status.and_then(|status| Some(format!("{}.svc.{}", status.namespaces.get(namespace)?, status.zone)));
+        Self::Nameserver { workspace: workspace.clone(), addresses: addresses_of(resource), search }
+    }
+
+    /// Whether the pod would get other settings if it were created now. Those that its author wrote would stay.
+    pub(super) fn is_lacking_in(&self, pod: &Pod) -> bool {
+        let Some(choice) = DnsChoice::of(pod) else { return false };
+        let was_given_settings = pod.annotations().contains_key(labels::NAMESERVER);
+        match self {
+            Self::Host { leaving } => was_given_settings && asks_one_of(pod, leaving),
+            Self::Nameserver { addresses, search, .. } => match choice.asks(addresses, |_| false) {
+                Some(Asks::TheHost) => true,
+                Some(Asks::AStaleAddress) => was_given_settings,
+                Some(Asks::ItsNameserver) => {
+                    was_given_settings && search.as_ref().is_some_and(|own| !searches(pod, own))
+                }
+                Some(Asks::TheHostByAddress) | None => false,
+            },
+        }
+    }
+}
+
+pub(super) fn addresses_of(resource: Option<&WorkspaceDNS>) -> Vec<IpAddr> {
+    parse_all(resource.iter().flat_map(|resource| &resource.status).flat_map(|status| &status.nameservers))
+}
+
+/// Whether the pod's first nameserver has one of these addresses.
+pub(super) fn asks_one_of(pod: &Pod, addresses: &[IpAddr]) -> bool {
+    matches!(DnsChoice::of(pod), Some(DnsChoice::Server { first, .. }) if addresses.contains(&first))
+}
+
+fn searches(pod: &Pod, domain: &str) -> bool {
+    let config = pod.spec.as_ref().and_then(whole_config);
+    config.iter().flat_map(|config| config.searches.iter().flatten()).any(|search| search == domain)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixture::resource;
+
+    #[test]
+    fn a_pod_is_recreated_only_if_that_would_change_its_settings() {
+        let joining = Wanted::nameserver(&WorkspaceId::of("a"), Some(&resource("True", &["10.96.0.5"])), "h1");
+        let leaving = Wanted::Host { leaving: [[10, 96, 0, 5].into()].into() };
+        let pod = |is_given: bool, address: &str, zone: &str| {
+            let annotations = is_given.then(|| json!({labels::NAMESERVER: address}));
+            let searches = [format!("shop.svc.{zone}"), format!("svc.{zone}"), zone.to_owned()];
+            let spec = json!({"dnsPolicy": "None", "dnsConfig": {"nameservers": [address], "searches": searches}});
+            json!({"metadata": {"annotations": annotations}, "spec": spec})
+        };
+        for (case, pod, to_join, to_leave) in [
+            ("started before joining", json!({"spec": {}}), true, false),
+            ("admitted", pod(true, "10.96.0.5", "z"), false, true),
+            ("in a former zone", pod(true, "10.96.0.5", "y"), true, true),
+            ("given another nameserver", pod(true, "10.96.0.9", "z"), true, false),
+            ("its author named another server", pod(false, "10.96.0.9", "z"), false, false),
+            ("its author named ours", pod(false, "10.96.0.5", "y"), false, false),
+            ("on the node's DNS", json!({"spec": {"dnsPolicy": "Default"}}), false, false),
+            ("on the host's network", json!({"spec": {"hostNetwork": true}}), false, false),
+            ("stopping", json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}, "spec": {}}), false, false),
+        ] {
+            let pod = serde_json::from_value(pod).unwrap();
+            assert_eq!((joining.is_lacking_in(&pod), leaving.is_lacking_in(&pod)), (to_join, to_leave), "{case}");
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The NetworkPolicies in a tenant's namespace.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::model::{
+    names::CompanionNames,
+    object::{Live, Owned},
+};
+
+/// What one workspace's companions in one namespace are planned from.
+pub(crate) struct NamespacePolicies {
+    pub(crate) namespace: String,
+    pub(crate) standing: Standing,
+    /// A namespace that is being deleted takes no new objects.
+    pub(crate) is_terminating: bool,
+    pub(crate) names: CompanionNames,
+    /// The policies that no manager wrote.
+    pub(crate) tenants: Vec<Arc<Live>>,
+    /// The policies that have one of `names`, whoever wrote them.
+    pub(crate) companions: BTreeMap<String, Owned>,
+}
+
+/// What a namespace is to a workspace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Standing {
+    Member,
+    /// It has left, and its pods may still ask the nameserver.
+    Former,
+    Stranger,
+}
