@@ -20,6 +20,7 @@ mod nameservers;
 mod platforms;
 mod pools;
 mod previews;
+mod restart;
 mod rollout;
 mod safe_defaults;
 mod safe_previews;

@@ -24,6 +24,20 @@ pub struct Lookups {
 }
 
 impl Lookups {
+    /// Those that one prober's log shows. It must have a report.
+    #[track_caller]
+    pub fn in_log(log: &str) -> Self {
+        let lines = |start: &str| Vec::from_iter(log.lines().filter(|line| line.starts_with(start)).map(str::to_owned));
+        let reports = lines("answered");
+        let report = Vec::from_iter(reports.last().unwrap().split(' '));
+        Self {
+            answered: report[1].parse().unwrap(),
+            answered_on_kept: report[3].parse().unwrap(),
+            losses: lines("loss"),
+            cuts: lines("cut"),
+        }
+    }
+
     /// Those that came after `earlier`, a reading of the same pods.
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {
@@ -123,15 +137,7 @@ impl Prober {
     /// All up to now. It waits until a lookup that was just sent would have timed out.
     #[track_caller]
     pub fn lookups(&self) -> Lookups {
-        let mut lookups = Lookups::default();
-        for log in self.await_reports(6) {
-            let report = Vec::from_iter(log.lines().rfind(|line| line.starts_with("answered")).unwrap().split(' '));
-            lookups.answered += report[1].parse::<u64>().unwrap();
-            lookups.answered_on_kept += report[3].parse::<u64>().unwrap();
-            lookups.losses.extend(log.lines().filter(|line| line.starts_with("loss")).map(str::to_owned));
-            lookups.cuts.extend(log.lines().filter(|line| line.starts_with("cut")).map(str::to_owned));
-        }
-        lookups
+        self.await_reports(6).iter().map(|log| Lookups::in_log(log)).sum()
     }
 
     /// Asserts that it is still making lookups, and that none has ever failed.

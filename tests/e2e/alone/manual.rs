@@ -9,7 +9,7 @@ also_with_helm_3!(
     getting_started_runs_with_the_packaged_chart_and_every_named_metric_exists,
 );
 
-fn uninstall() {
+pub(super) fn uninstall() {
     delete_home("workspace-dns");
     // With the manager going too, a nameserver may wait minutes for a successor, and the next test needs the name.
     within("workspace-dns").ok("delete pods --all --force");

@@ -1,5 +1,6 @@
 //! Tests that change the whole cluster, and so run one at a time after the others.
 
+mod adoption;
 mod isolation;
 mod kube_proxy;
 mod last_release;

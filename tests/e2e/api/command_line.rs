@@ -73,3 +73,17 @@ fn an_expired_oidc_token_is_taken_to_its_issuer_for_a_new_one() {
     let ran = read_cluster("", |config| config["users"][0]["user"] = user);
     assert!(ran.code == 2 && visited.is_finished(), "{ran:?}");
 }
+
+#[test]
+fn kubectl_runs_it_as_a_plugin_and_completes_its_words() {
+    let _crd = Release::prepare("plugin");
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["kubectl-wsdns", "kubectl_complete-wsdns"] {
+        std::os::unix::fs::symlink(program_path("dns-manager"), folder.path().join(name)).unwrap();
+    }
+    let kubectl = |line: &str| run(["bash", "-eu"], &format!("PATH={}:$PATH kubectl {line}", folder.path().display()));
+    let help = kubectl("wsdns restart --help").ok();
+    assert!(help.contains("Usage: kubectl wsdns restart") && !help.contains("dns-manager"), "{help}");
+    kubectl("wsdns -n default explain nobody web").refused("NoWorkspace");
+    assert_eq!(kubectl("__complete wsdns restart --dr").ok().lines().next(), Some("--dry-run"));
+}

@@ -6,6 +6,7 @@
 mod chart;
 mod cleanup;
 mod command_line;
+mod companions;
 mod declaring;
 mod leader;
 mod platforms;

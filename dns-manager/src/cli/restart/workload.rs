@@ -19,6 +19,7 @@ use serde_json::Value;
 
 /// The controllers that are sure to create a pod again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(clippy::enum_variant_names, reason = "a variant's name is the kind's")]
 pub(super) enum Controller {
     Deployment,
     StatefulSet,
