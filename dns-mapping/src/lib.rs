@@ -12,6 +12,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod absence;
 mod hosts;
 mod key;
 mod mapping;
@@ -19,6 +20,7 @@ mod name;
 mod settings;
 mod view;
 
+pub use absence::{Absence, AskedService, NO_SERVICE};
 pub use hosts::{HostPattern, HostTarget, Hosts, find_host};
 pub use key::{Entry, EntryError, Host, HostKey, Key, KeyError, Workspace, WorkspaceKey, is_label};
 pub use mapping::{Mapping, Rejected};

@@ -84,16 +84,16 @@ pub enum Via<'a> {
 }
 
 /// The labels of a name under `svc` or `pod` (Kubernetes DNS specification 1.1.0, section 2).
-struct Object<'a> {
+pub(crate) struct Object<'a> {
     /// What stands before the Service: an endpoint, or a port and protocol. For a pod record, the address.
-    prefix: Vec<&'a [u8]>,
-    place: Place<'a>,
+    pub(crate) prefix: Vec<&'a [u8]>,
+    pub(crate) place: Place<'a>,
     kind: &'a [u8],
 }
 
 impl<'a> Object<'a> {
     /// Labels stay bytes, since one may hold a dot or be no text at all.
-    fn parse(name: &'a Name, zone: &Zone) -> Result<Self, Local> {
+    pub(crate) fn parse(name: &'a Name, zone: &Zone) -> Result<Self, Local> {
         let labels: Vec<&[u8]> = name.iter().take(name.iter().len().saturating_sub(zone.name().iter().len())).collect();
         let text = |label| str::from_utf8(label).map_err(|_| Local::Impossible);
         let (prefix, service, namespace, kind) = match labels[..] {

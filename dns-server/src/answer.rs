@@ -6,6 +6,8 @@ use hickory_proto::{
     rr::{Name, RData, Record, RecordType, rdata::SOA},
 };
 
+use crate::cause::Cause;
+
 /// The TTL of what we make up ourselves. StatefulSet peers look for each other before they exist, so it is short.
 pub(crate) const LOCAL_TTL: u32 = 5;
 
@@ -24,31 +26,6 @@ pub(crate) struct Question {
     pub(crate) dnssec: Dnssec,
 }
 
-/// Why an answer is not the usual one. A client with EDNS sees it as an extended error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Trouble {
-    Stale,
-    NoMapping,
-    Overloaded,
-    Unreachable,
-    /// The workspace left this nameserver while the lookup was under way.
-    Departed,
-}
-
-impl Trouble {
-    /// The INFO-CODE and EXTRA-TEXT of RFC 8914, section 2.
-    pub(crate) fn extended_error(self, code: ResponseCode) -> (u16, &'static str) {
-        match self {
-            Self::Stale if code == ResponseCode::NXDomain => (19, ""),
-            Self::Stale => (3, ""),
-            Self::NoMapping => (14, "no mapping has loaded yet"),
-            Self::Departed => (14, "the workspace has left this nameserver"),
-            Self::Overloaded => (0, "too many queries in flight"),
-            Self::Unreachable => (22, "no upstream answered"),
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Answer {
     pub(crate) code: ResponseCode,
@@ -57,7 +34,8 @@ pub(crate) struct Answer {
     pub(crate) answers: Vec<Record>,
     pub(crate) authorities: Vec<Record>,
     pub(crate) additionals: Vec<Record>,
-    pub(crate) trouble: Option<Trouble>,
+    /// Why the name is hidden or missing, or why the lookup failed.
+    pub(crate) cause: Option<Cause>,
     /// Whether the host answered for a name outside the mapping on the way to it.
     pub(crate) shows_unmapped: bool,
 }
@@ -67,8 +45,12 @@ impl Answer {
         Self { code, ..Self::default() }
     }
 
-    pub(crate) fn failure(trouble: Trouble) -> Self {
-        Self { trouble: Some(trouble), ..Self::bare(ResponseCode::ServFail) }
+    pub(crate) fn failure(cause: Cause) -> Self {
+        Self::bare(ResponseCode::ServFail).because(cause)
+    }
+
+    pub(crate) fn because(self, cause: Cause) -> Self {
+        Self { cause: Some(cause), ..self }
     }
 
     /// NXDOMAIN or NODATA, with the SOA that lets a client cache it (RFC 2308, section 3).

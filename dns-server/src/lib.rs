@@ -1,6 +1,7 @@
 //! A workspace's or a pool's nameserver. Its interface is the command line; this library serves that and the fuzzer.
 
 mod answer;
+mod cause;
 mod config;
 mod control;
 mod datagrams;

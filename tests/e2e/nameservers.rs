@@ -32,7 +32,11 @@ fn each_workspace_resolves_its_own_names_and_nobody_elses() {
     }
     assert_eq!(client.resolve("www.example.com"), "192.0.2.80");
     assert_eq!(client.resolve("kubernetes.default"), "10.96.0.1");
-    assert!(client.exec(&format!("dig web.{theirs}.svc.cluster.local")).ok().contains("NXDOMAIN"));
+    for namespace in [theirs.as_str(), "nowhere"] {
+        let dig = client.exec(&format!("dig web.{namespace}.svc.cluster.local")).ok();
+        let cause = format!("this workspace has no namespace `{namespace}`");
+        assert!(dig.contains("NXDOMAIN") && dig.contains(&cause), "{dig}");
+    }
     assert_eq!(Client::start(theirs, "client").resolve("web.shop"), address_of(theirs, "web"));
 }
 

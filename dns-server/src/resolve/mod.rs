@@ -3,16 +3,19 @@
 //! It is a pure function and starts afresh each time, so a lookup keeps nothing but its replies, and a new mapping
 //! applies to lookups under way and to cached ones alike.
 
+mod explain;
 mod former_zone;
 mod hosts;
 mod local;
 mod nameserver;
 mod replies;
+#[cfg(test)]
+mod tests;
 mod translate;
 
 use std::cell::Cell;
 
-use dns_mapping::{HostName, Local, Lookup, Route, Via, View, WorkspaceName};
+use dns_mapping::{Absence, HostName, Local, Lookup, Route, Via, View, WorkspaceName};
 use hickory_proto::{
     op::{Message, ResponseCode},
     rr::{Name, RData, Record, RecordType},
@@ -21,7 +24,8 @@ use hickory_proto::{
 pub(crate) use self::replies::UpstreamReplies;
 use self::translate::{Hop, Translation, alias};
 use crate::{
-    answer::{Answer, Question, Trouble, is_failure},
+    answer::{Answer, Question, is_failure},
+    cause::Cause,
     config::{Config, Destination},
     wire::Request,
 };
@@ -75,9 +79,9 @@ impl Resolver<'_> {
             return self.follow_aliases(question.clone());
         };
         let Some(moved) = former_zone::question_in(&self.view.zone, former, question) else {
-            return Ok(Answer::negative(ResponseCode::NXDomain, former));
+            return Ok(Answer::negative(ResponseCode::NXDomain, former).because(Cause::Absent(Absence::Form)));
         };
-        Ok(former_zone::answer_in(former, question, &moved, self.follow_aliases(moved.clone())?))
+        Ok(former_zone::answer_in(former, &self.view.zone, question, &moved, self.follow_aliases(moved.clone())?))
     }
 
     /// The answer, if it needs no upstream.
@@ -86,7 +90,7 @@ impl Resolver<'_> {
             Route::Outside => {
                 self.config.hidden_zone(&question.name).map(|zone| Answer::negative(ResponseCode::NXDomain, zone))
             }
-            _ if !self.config.has_mapping => Some(Answer::failure(Trouble::NoMapping)),
+            _ if !self.config.has_mapping => Some(Answer::failure(Cause::NoMapping)),
             Route::Local(local, zone) => Some(local::answer(question, *local, zone)),
             Route::Cluster(_) => None,
         }
@@ -95,16 +99,23 @@ impl Resolver<'_> {
     fn follow_aliases(&self, mut question: Question) -> Progress<Answer> {
         let mut aliases: Vec<(WorkspaceName, Answer)> = Vec::new();
         let mut answer = loop {
-            let Hop { answer, follow } = self.hop(&question)?;
-            let Some(target) = follow else { break answer };
+            let Hop { mut answer, follow } = self.hop(&question)?;
+            let Some(target) = follow else {
+                answer.cause = answer.cause.take().or_else(|| explain::of_name(self.config, &question, &answer));
+                break answer;
+            };
             aliases.push((std::mem::replace(&mut question.name, target), answer));
             if aliases.len() > MAX_ALIASES {
-                break Answer::bare(ResponseCode::NoError);
+                break Answer::bare(ResponseCode::NoError).because(Cause::TooManyAliases);
             }
         };
         if answer.failed() {
             return Err(Stop::Failed(answer));
         }
+        let cause = match (answer.cause.take(), aliases.first()) {
+            (Some(cause), Some((asked, _))) => Some(explain::of_alias(self.config, asked, question.name.clone(), cause)),
+            (cause, _) => cause,
+        };
         for (owner, mut head) in aliases.into_iter().rev() {
             let target = std::mem::replace(&mut question.name, owner);
             let external_name = self.view.zone_of(&question.name);
@@ -125,7 +136,7 @@ impl Resolver<'_> {
                 }
             };
         }
-        Ok(answer)
+        Ok(Answer { cause, ..answer })
     }
 
     fn hop(&self, question: &Question) -> Progress<Hop> {
@@ -193,13 +204,16 @@ impl Resolver<'_> {
             return Err(Stop::Needs(Need { destination: self.config.destination(name), request, checks_for_alias }));
         };
         let decoded = if is_newest { self.newest.take() } else { None };
-        decoded.or_else(|| Message::from_vec(wire).ok()).ok_or_else(servfail)
+        decoded.or_else(|| Message::from_vec(wire).ok()).ok_or_else(|| servfail(Cause::UnusableReply))
     }
 
     /// A lookup that only helps to read another's reply. If it fails, that reply cannot be trusted.
     fn ask_aside(&self, name: &Name, kind: RecordType, question: &Question) -> Progress<Message> {
         let reply = self.ask(name, kind, question)?;
-        if is_failure(reply.response_code) { Err(servfail()) } else { Ok(reply) }
+        if is_failure(reply.response_code) {
+            return Err(servfail(Cause::UpstreamFailed(self.config.destination(name), reply.response_code)));
+        }
+        Ok(reply)
     }
 
     fn ask_host(&self, question: &Question, lookup: &Lookup<'_>) -> Progress<HostReply> {
@@ -268,8 +282,8 @@ impl Resolver<'_> {
     }
 }
 
-fn servfail() -> Stop {
-    Stop::Failed(Answer::bare(ResponseCode::ServFail))
+fn servfail(cause: Cause) -> Stop {
+    Stop::Failed(Answer::failure(cause))
 }
 
 enum HostReply {

@@ -19,6 +19,8 @@ use hickory_server::net::xfer::Protocol;
 #[cfg(test)]
 pub(crate) use self::properties::{question, record};
 use crate::{
+    answer::Answer,
+    cause::Cause,
     config::Config,
     metrics::{self, Families, Outcome, Series, TenantMetrics},
     resolve::{Need, UpstreamReplies, resolve},
@@ -126,18 +128,21 @@ pub fn exercise(zone: &str, script: &[Message], packet: &[u8], age: u8) -> Optio
     first
 }
 
-/// The answer without a cache, or `None` if an upstream is silent.
+/// The answer without a cache.
 fn due(
     config: &Config,
     query: &Query<'_>,
     upstream: impl Fn(&Request) -> Option<Received>,
-) -> Option<crate::answer::Answer> {
+) -> Answer {
     let question = Key::new(query.key(&mut KeyBuffer::new())).question().unwrap();
     let mut replies = UpstreamReplies::default();
     loop {
         match resolve(config, &question, &replies, None) {
-            Ok(answer) => return Some(answer),
-            Err(need) => _ = replies.add(upstream(&need.request)?),
+            Ok(answer) => return answer,
+            Err(need) => match upstream(&need.request) {
+                Some(received) => _ = replies.add(received),
+                None => return Answer::failure(Cause::Unreachable(need.destination)),
+            },
         }
     }
 }

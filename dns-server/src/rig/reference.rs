@@ -1,20 +1,32 @@
 //! What a reply should be, built with hickory's types alone and none of our byte patching.
 
 use hickory_proto::{
-    op::{Edns, Message, Metadata, ResponseCode},
+    op::{Edns, Message, Metadata},
     rr::{RData, Record, rdata::opt::EdnsOption},
 };
 
-use crate::answer::{Answer, Trouble};
+use crate::{answer::Answer, cause::Cause};
 
 /// Panics unless `wire` is the UDP reply to `packet` with this answer, `age` seconds old.
-pub(super) fn check(wire: &[u8], packet: &[u8], answer: Option<Answer>, age: u32) {
+pub(super) fn check(wire: &[u8], packet: &[u8], mut answer: Answer, age: u32) {
     let query = Message::from_vec(packet).unwrap();
-    let expected = reply(&query, answer.unwrap_or_else(|| Answer::failure(Trouble::Unreachable)), age);
+    let limit = usize::from(query.max_payload());
+    let got = Message::from_vec(wire);
+    let has_options = got.as_ref().is_ok_and(|got| got.edns.iter().any(|edns| !edns.options().as_ref().is_empty()));
+    if let Some(cause) = &answer.cause
+        && query.edns.is_some()
+        && !has_options
+    {
+        // An extended error is left out only where there is no room for it, with its option's code and length.
+        let is_truncated = got.as_ref().is_ok_and(|got| got.truncation);
+        assert!(is_truncated || wire.len() + 4 + cause.option_data().len() > limit, "{cause}");
+        answer.cause = None;
+    }
+    let expected = reply(&query, answer, age);
     // hickory reads some records that it cannot write, or writes so that it cannot read them.
     let Some(expected) = expected.to_vec().ok().and_then(|wire| Message::from_vec(&wire).ok()) else { return };
-    let got = Message::from_vec(wire).unwrap();
-    let limit = usize::from(query.max_payload());
+    let got = got.unwrap();
+    assert!(!(got.truncation && has_options), "an extended error has pushed a record out");
     assert!(wire.len() <= limit && got.queries[0].name.eq_case(&query.queries[0].name));
     assert_eq!((&got.queries, &got.edns), (&expected.queries, &expected.edns));
     let mut metadata = expected.metadata;
@@ -44,7 +56,7 @@ fn reply(query: &Message, mut answer: Answer, age: u32) -> Message {
     reply.metadata.authentic_data = answer.authentic;
     reply.metadata.recursion_available = true;
     reply.queries = query.queries.clone();
-    reply.edns = query.edns.as_ref().map(|edns| opt(edns, answer.trouble, answer.code));
+    reply.edns = query.edns.as_ref().map(|edns| opt(edns, answer.cause.as_ref()));
     reply.answers = answer.answers;
     reply.authorities = answer.authorities;
     reply.additionals = answer.additionals;
@@ -70,11 +82,11 @@ fn rotated(records: &[Record], rotation: u16) -> Vec<Record> {
     rotated
 }
 
-fn opt(asked: &Edns, trouble: Option<Trouble>, code: ResponseCode) -> Edns {
+fn opt(asked: &Edns, cause: Option<&Cause>) -> Edns {
     let mut edns = Edns::new();
     edns.set_max_payload(1232).set_dnssec_ok(asked.flags().dnssec_ok);
-    if let Some((info_code, text)) = trouble.map(|trouble| trouble.extended_error(code)) {
-        edns.options_mut().insert(EdnsOption::Unknown(15, [&info_code.to_be_bytes(), text.as_bytes()].concat()));
+    if let Some(cause) = cause {
+        edns.options_mut().insert(EdnsOption::Unknown(15, cause.option_data()));
     }
     edns
 }

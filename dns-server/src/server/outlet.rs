@@ -16,6 +16,7 @@ use tracing::info;
 
 use super::pace::{Backlog, Pace};
 use crate::{
+    cause::Cause,
     config::Destination,
     datagrams::{Outbox, ReturnPath},
     ids::{TenantId, WorkspaceId},
@@ -88,13 +89,14 @@ impl SocketOutlet<'_> {
         let decode = || client.address().map(|(address, protocol)| Packet::decode(packet, address, protocol));
         match Query::parse_plain(packet).map(Packet::Query).or_else(decode) {
             Some(Packet::Query(query)) if self.shared.monitor.is_own_probe(&query) => {
-                let encoded = Encoded::bare(&Key::new(query.key(&mut KeyBuffer::new())), ResponseCode::Refused);
+                let key = Key::new(query.key(&mut KeyBuffer::new()));
+let encoded = Encoded::bare(&key, ResponseCode::Refused, &Cause::ForwardingLoop);
                 tenant.metrics.count(Outcome::Rejected, ResponseCode::Refused);
                 tenant::Outlet::reply(
                     self,
                     client,
                     &query,
-                    &Reply { encoded, age: 0, trouble: None },
+                    &Reply::new(encoded),
                     Outcome::Rejected,
                 );
             }

@@ -9,7 +9,7 @@ use hickory_proto::{
 use quick_cache::{Weighter, unsync};
 
 use crate::{
-    answer::{Answer, Question, Trouble},
+    answer::{Answer, Question},
     config::Config,
     metrics::Outcome,
     resolve::{UpstreamReplies, resolve},
@@ -78,13 +78,13 @@ impl CachedAnswer {
 
     pub(super) fn fresh(&self, now: Instant) -> Option<Reply> {
         let age = self.age(now);
-        (age < self.lifetime).then(|| Reply { encoded: self.encoded.clone(), age, trouble: None })
+        (age < self.lifetime).then(|| Reply { encoded: self.encoded.clone(), age, is_stale: false })
     }
 
     /// The answer past its TTL, for when no upstream gives a new one.
     pub(super) fn stale(&self, now: Instant) -> Option<Reply> {
         let may_stand_in = self.age(now) < self.lifetime + LONGEST_STALE;
-        may_stand_in.then(|| Reply { encoded: self.encoded.clone(), age: 0, trouble: Some(Trouble::Stale) })
+        may_stand_in.then(|| Reply { encoded: self.encoded.clone(), age: 0, is_stale: true })
     }
 
     /// The answer while it is fresh, or while its last refresh has only just failed.

@@ -26,7 +26,8 @@ use self::{
 };
 pub(crate) use self::{flight::DEADLINE, names::Counted};
 use crate::{
-    answer::{Answer, Question, Trouble, is_failure},
+    answer::{Answer, Question, is_failure},
+    cause::Cause,
     config::{Config, Destination},
     metrics::{Outcome, TenantMetrics},
     resolve::{Need, UpstreamReplies, resolve},
@@ -118,8 +119,7 @@ impl<Client> Tenant<Client> {
     /// Fails every lookup under way, so that its clients ask again at once and do not wait for their timeouts.
     pub(crate) fn abandon_lookups(&mut self, now: Instant, out: &mut impl Outlet<Client>) {
         for (key, flight) in std::mem::take(&mut self.flights) {
-            let encoded = Encoded::bare(&key, ResponseCode::ServFail);
-            let reply = Reply { encoded, age: 0, trouble: Some(Trouble::Departed) };
+            let reply = Reply::new(Encoded::bare(&key, ResponseCode::ServFail, &Cause::Departed));
             self.land(&key, flight, &reply, Outcome::Failed, now, out);
         }
     }
@@ -151,7 +151,7 @@ impl<Client> Tenant<Client> {
             return self.reply(client, &query, &reply, outcome, now, out);
         }
         let Some(question) = key.question() else {
-            let reply = Reply { encoded: Encoded::bare(&key, ResponseCode::FormErr), age: 0, trouble: None };
+            let reply = Reply::new(Encoded::bare(&key, ResponseCode::FormErr, &Cause::MalformedQuery));
             return self.reply(client, &query, &reply, Outcome::Rejected, now, out);
         };
         let (reply, outcome) = match resolve(&self.config, &question, &UpstreamReplies::default(), None) {
@@ -187,7 +187,10 @@ impl<Client> Tenant<Client> {
                 let newest = flight.replies.add(received);
                 self.advance(key, flight, Some(newest), now, out);
             }
-            None => self.finish(&key, flight, &Answer::failure(Trouble::Unreachable), now, out),
+            None => {
+                let destination = flight.claim.as_ref().map_or(Destination::Cluster, |claim| claim.destination.clone());
+                self.finish(&key, flight, &Answer::failure(Cause::Unreachable(destination)), now, out);
+            }
         }
     }
 
@@ -300,8 +303,8 @@ impl<Client> Tenant<Client> {
         asked: Instant,
         now: Instant,
     ) -> (Reply, Outcome) {
-        let encoded = Encoded::new(question, answer).unwrap_or_else(|_| Encoded::bare(key, ResponseCode::ServFail));
-        let reply = Reply { encoded: encoded.clone(), age: 0, trouble: answer.trouble };
+        let encoded = Encoded::new(question, answer).unwrap_or_else(|_| Encoded::bare(key, ResponseCode::ServFail, &Cause::UnusableReply));
+        let reply = Reply::new(encoded.clone());
         if is_failure(reply.code()) {
             self.cache.note_failure(key, asked);
             return self.stale(key, now).map_or((reply, Outcome::Failed), |stale| (stale, Outcome::Stale));
@@ -330,8 +333,7 @@ impl<Client> Tenant<Client> {
 
     fn overloaded(&mut self, key: &Key, now: Instant) -> (Reply, Outcome) {
         self.stale(key, now).map(|stale| (stale, Outcome::Stale)).unwrap_or_else(|| {
-            let encoded = Encoded::bare(key, ResponseCode::ServFail);
-            (Reply { encoded, age: 0, trouble: Some(Trouble::Overloaded) }, Outcome::Overloaded)
+            (Reply::new(Encoded::bare(key, ResponseCode::ServFail, &Cause::Overloaded)), Outcome::Overloaded)
         })
     }
 

@@ -13,24 +13,34 @@ use super::{
     HEADER, Key, TRUNCATED,
     address_sets::{AddressSets, Placed},
 };
-use crate::answer::{Answer, Question};
+use crate::{
+ answer::{Answer, Question},
+ cause::Cause,
+};
 
 /// A compression pointer to the question's name.
 const QUESTION_NAME: u16 = 0xc000 | HEADER as u16;
 
 #[derive(Clone)]
 pub(crate) struct Encoded {
-    /// The whole reply, with no ID, no RD bit and no OPT record.
-    pub(super) wire: Arc<[u8]>,
+    /// The message and then the data of its extended error, in one allocation so that a clone stays cheap.
+    bytes: Arc<[u8]>,
+    message_length: usize,
     pub(super) address_sets: AddressSets,
 }
 
 impl Encoded {
-    /// A reply without records.
-    pub(crate) fn bare(key: &Key, code: ResponseCode) -> Self {
+    /// A reply without records, and why it has none.
+    pub(crate) fn bare(key: &Key, code: ResponseCode, cause: &Cause) -> Self {
         let (question, dnssec) = key.parts();
         let header = header(&Answer::bare(code), dnssec.checking_disabled);
-        Self { wire: [&header, question].concat().into(), address_sets: AddressSets::default() }
+        Self::from_parts([&header, question].concat(), Some(cause), AddressSets::default())
+    }
+
+    fn from_parts(mut message: Vec<u8>, cause: Option<&Cause>, address_sets: AddressSets) -> Self {
+        let message_length = message.len();
+        message.extend(cause.map(Cause::option_data).unwrap_or_default());
+        Self { bytes: message.into(), message_length, address_sets }
     }
 
     /// Fails for an upstream's record that hickory can read but not write.
@@ -63,29 +73,40 @@ impl Encoded {
         }
         header[6..].copy_from_slice(counts.map(u16::to_be_bytes).as_flattened());
         wire[..HEADER].copy_from_slice(&header);
-        Ok(Self { wire: wire[..end].into(), address_sets: AddressSets::among(&addresses) })
+        wire.truncate(end);
+        Ok(Self::from_parts(wire, answer.cause.as_ref(), AddressSets::among(&addresses)))
+    }
+
+    /// The whole reply, with no ID, no RD bit and no OPT record.
+    pub(super) fn message(&self) -> &[u8] {
+        &self.bytes[..self.message_length]
+    }
+
+    /// The INFO-CODE and EXTRA-TEXT, or nothing.
+    pub(super) fn extended_error(&self) -> &[u8] {
+        &self.bytes[self.message_length..]
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.wire.len()
+        self.bytes.len()
     }
 
     /// The memory that the answer takes.
     pub(crate) fn bytes(&self) -> usize {
-        self.wire.len() + self.address_sets.bytes()
+        self.bytes.len() + self.address_sets.bytes()
     }
 
     pub(crate) fn code(&self) -> ResponseCode {
-        ResponseCode::from_low(self.wire[3] & 0x0f)
+        ResponseCode::from_low(self.bytes[3] & 0x0f)
     }
 
     pub(crate) fn has_answers(&self) -> bool {
-        self.wire[6..8] != [0, 0]
+        self.bytes[6..8] != [0, 0]
     }
 
     /// Whether the answer was more than any message holds.
     pub(crate) fn is_truncated(&self) -> bool {
-        self.wire[2] & TRUNCATED != 0
+        self.bytes[2] & TRUNCATED != 0
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod answers;
 mod bad_packets;
+mod extended_errors;
 mod health;
 mod lifecycle;
 mod mapping_files;

@@ -161,9 +161,14 @@ pub(crate) fn data(records: &[Record]) -> String {
     records.iter().map(|record| record.data.to_string()).collect::<Vec<_>>().join(" ")
 }
 
+/// The INFO-CODE.
 pub(crate) fn extended_error(reply: &Message) -> Option<u8> {
+    extended_error_data(reply).map(|data| data[1])
+}
+
+pub(crate) fn extended_error_data(reply: &Message) -> Option<&[u8]> {
     match reply.edns.as_ref()?.option(EdnsCode::from(15))? {
-        EdnsOption::Unknown(_, data) => Some(data[1]),
+        EdnsOption::Unknown(_, data) => Some(data),
         _ => None,
     }
 }
