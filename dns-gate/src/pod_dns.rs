@@ -25,6 +25,8 @@ pub struct PodDns {
     pub host_nameservers: Vec<String>,
     /// The nodes' own search domains, which the kubelet would put after the cluster's.
     pub node_searches: Vec<String>,
+    /// See [`Self::with_host_domain`].
+    host_domain: Option<String>,
 }
 
 impl PodDns {
@@ -36,6 +38,7 @@ impl PodDns {
             namespace: namespace.into(),
             host_nameservers: Vec::new(),
             node_searches: Vec::new(),
+            host_domain: None,
         }
     }
 
@@ -52,6 +55,20 @@ impl PodDns {
     #[must_use]
     pub fn in_namespace(&self, namespace: &str) -> Self {
         Self { namespace: namespace.to_owned(), ..self.clone() }
+    }
+
+    /// The same for pods that know themselves by the host's name for their namespace, as admitted pods do.
+    ///
+    /// The kubelet gives a pod with a `subdomain` a full name in that domain, and such a pod may look for that name
+    /// among the SRV targets of its Service. So it searches that domain first, and gets the targets spelt the same way.
+    #[must_use]
+    pub fn with_host_domain(&self, host_namespace: &str, host_zone: &str) -> Self {
+        Self { host_domain: Some(format!("{host_namespace}.svc.{host_zone}")), ..self.clone() }
+    }
+
+    /// Whether the kubelet gives the pod a full name under its Service. A pod on the host's network has its node's.
+    pub fn has_full_name(pod: &PodSpec) -> bool {
+        pod.subdomain.as_ref().is_some_and(|subdomain| !subdomain.is_empty()) && pod.host_network != Some(true)
     }
 
     /// The three search domains.
@@ -85,6 +102,8 @@ impl PodDns {
         if !Self::applies_to(pod) {
             return;
         }
+        let host_domain = if Self::has_full_name(pod) { self.host_domain.clone() } else { None };
+        let search_path = merge(Vec::from_iter(host_domain), Some(self.search_path()), MAX_SEARCHES);
         pod.dns_policy = Some("None".into());
         let config = pod.dns_config.get_or_insert_default();
         // The kubelet gives one nameserver too, and scripts that read resolv.conf count on that.
@@ -93,7 +112,7 @@ impl PodDns {
         let mut own = config.nameservers.take().unwrap_or_default();
         own.retain(|address| !self.is_host_nameserver(address));
         config.nameservers = Some(merge(first, Some(own), MAX_NAMESERVERS));
-        let mut searches = merge(self.search_path(), config.searches.take(), MAX_SEARCHES);
+        let mut searches = merge(search_path, config.searches.take(), MAX_SEARCHES);
         while searches.join(" ").len() > MAX_SEARCH_CHARACTERS {
             searches.pop();
         }
@@ -157,6 +176,23 @@ mod tests {
         let config = pod.dns_config.unwrap();
         assert_eq!(config.nameservers.unwrap(), ["10.96.0.5", "192.0.2.1"]);
         assert_eq!(config.searches.unwrap(), ["shop.svc.z", "svc.z", "z", "node.example", "corp"]);
+    }
+
+    #[test]
+    fn only_a_pod_with_a_full_name_searches_its_host_domain_and_does_so_first() {
+        let peer = json!({"subdomain": "db"});
+        let on_the_node = json!({"subdomain": "db", "hostNetwork": true, "dnsPolicy": "ClusterFirstWithHostNet"});
+        for (case, pod, host_namespace, host_zone, expected) in [
+            ("a renamed namespace", &peer, "h1", "z", "h1.svc.z shop.svc.z svc.z z"),
+            ("another zone", &peer, "shop", "host", "shop.svc.host shop.svc.z svc.z z"),
+            ("the same names", &peer, "shop", "z", "shop.svc.z svc.z z"),
+            ("no subdomain", &json!({}), "h1", "z", "shop.svc.z svc.z z"),
+            ("the host's network", &on_the_node, "h1", "z", "shop.svc.z svc.z z"),
+        ] {
+            let mut pod: PodSpec = serde_json::from_value(pod.clone()).unwrap();
+            PodDns::new(Vec::new(), "z", "shop").with_host_domain(host_namespace, host_zone).apply(&mut pod);
+            assert_eq!(pod.dns_config.unwrap().searches.unwrap().join(" "), expected, "{case}");
+        }
     }
 
     #[test]

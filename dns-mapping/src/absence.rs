@@ -2,10 +2,7 @@
 //!
 //! The reason follows from the name and the workspace's own view alone, so it cannot tell what others have.
 
-use crate::{
-    Entry, Local, Lookup, Route, Via, View, WorkspaceName, Zone,
-    view::Object,
-};
+use crate::{Entry, Local, Lookup, Route, Via, View, WorkspaceName, Zone, view::Object};
 
 /// The Service that the manager leads a name to when the name must lead nowhere.
 pub const NO_SERVICE: &str = "no-service";

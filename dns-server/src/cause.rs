@@ -25,9 +25,15 @@ pub(crate) enum Cause {
     /// The address has no name, or only a stranger's. The two must look alike.
     NamelessAddress,
     /// The name is an alias, and this is the cause for the last target of its chain.
-    Alias { target: WorkspaceName, cause: Box<Cause> },
+    Alias {
+        target: WorkspaceName,
+        cause: Box<Cause>,
+    },
     /// The same for a name that `hosts` leads to a Service.
-    Hosts { target: WorkspaceName, cause: Box<Cause> },
+    Hosts {
+        target: WorkspaceName,
+        cause: Box<Cause>,
+    },
     /// The manager has led a name in `hosts` nowhere, because its entry cannot be used.
     UnusableHostsEntry,
     TooManyAliases,

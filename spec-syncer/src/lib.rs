@@ -9,6 +9,7 @@
 
 mod host_events;
 mod host_namespace;
+mod hosts_file;
 mod identity;
 mod kind;
 mod kubelet;
@@ -37,5 +38,6 @@ mod unsynced;
 mod update;
 mod watches;
 
+pub use hosts_file::WriteHosts;
 pub use options::Options;
 pub use start::run;

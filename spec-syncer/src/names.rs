@@ -31,6 +31,9 @@ pub(crate) const FINALIZER: &str = "workspacedns.dev/host-copy";
 /// Annotation on the Secret with a Pod's tokens: when to ask for new ones.
 pub(crate) const RENEW_AT: &str = "workspacedns.dev/renew-at";
 
+/// The init container that writes a pod's `/etc/hosts`, and its volume.
+pub(crate) const HOSTS_WRITER: &str = "workspacedns-hosts";
+
 /// The Lease in the host namespace that the leader holds.
 pub(crate) const LEASE: &str = "spec-syncer";
 /// The name under which Events are recorded.

@@ -57,6 +57,10 @@ pub struct Options {
     /// Copy every Secret, and not only those that pods use
     #[arg(long, env = "ALL_SECRETS")]
     pub(crate) all_secrets: bool,
+    /// An image with this program, which gives each pod with a subdomain its workspace's name in /etc/hosts; the
+    /// host namespace must be able to pull it [default: none, and such a pod has its copy's name]
+    #[arg(long, env = "HOSTS_IMAGE", value_name = "IMAGE")]
+    pub(crate) hosts_image: Option<String>,
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, env = "HTTP_LISTEN", default_value = "8080", value_name = "[IP:]PORT")]
     #[arg(value_parser = daemon::connections::parse_listen)]

@@ -184,6 +184,7 @@ impl Process {
                 host_names: skim::client(&host, &shape::NAMES),
                 target: self.target.clone(),
                 kept_labels: self.options.kept_labels.clone(),
+                hosts_image: self.options.hosts_image.clone().filter(|image| !image.is_empty()),
                 all_secrets: self.options.all_secrets,
                 workspace: workspace.clone(),
                 host: host.clone(),

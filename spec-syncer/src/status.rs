@@ -4,7 +4,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::api::DynamicObject;
 use serde_json::{Map, Value, json};
 
-use crate::kind::Kind;
+use crate::{kind::Kind, names::HOSTS_WRITER};
 
 /// The condition on a Pod that has had a copy. Unlike an annotation, it is not carried over into a clone of the Pod.
 pub(crate) const COPIED: &str = "workspacedns.dev/Copied";
@@ -60,6 +60,7 @@ pub(crate) fn reported(kind: Kind, source: &DynamicObject, copy: &DynamicObject)
         };
     }
     if kind == Kind::Pod {
+        leave_out_hosts_writer(&mut status, source);
         let since = &copy.metadata.creation_timestamp;
         let copied = json!({"type": COPIED, "status": "True", "lastProbeTime": null, "lastTransitionTime": since});
         let mut all: Vec<_> = conditions(copy).cloned().chain([copied]).collect();
@@ -77,6 +78,19 @@ pub(crate) fn reported(kind: Kind, source: &DynamicObject, copy: &DynamicObject)
         status.insert("conditions".into(), all.into());
     }
     Some(Value::Object(status)).filter(|status| *status != source.data["status"])
+}
+
+/// The Pod has no such container, and `kubectl` would count it among those that have finished.
+fn leave_out_hosts_writer(status: &mut Map<String, Value>, source: &DynamicObject) {
+    let is_writer = |container: &Value| container["name"] == HOSTS_WRITER;
+    let is_the_tenants = source.data["spec"]["initContainers"].as_array().is_some_and(|own| own.iter().any(is_writer));
+    if !is_the_tenants && let Some(Value::Array(statuses)) = status.get_mut("initContainerStatuses") {
+        statuses.retain(|container| !is_writer(container));
+        // The API server drops an empty list, so the status would otherwise seem to differ at each pass.
+        if statuses.is_empty() {
+            status.remove("initContainerStatuses");
+        }
+    }
 }
 
 /// The status of a Pod whose copy went before it had finished. A Job waits for a final phase.
@@ -151,6 +165,22 @@ mod tests {
         let killed = with(&reported(Kind::Pod, &pod, &with(&json!({"phase": "Failed"}))).unwrap());
         assert!(disruption(&killed).is_some() && disruption(&with(&lost(&pod))).is_some());
         assert_eq!(disruption(&with(&lost(&running))), None);
+    }
+
+    #[test]
+    fn a_pod_is_told_only_of_its_own_init_containers() {
+        let writer = json!({"name": HOSTS_WRITER});
+        let own = json!({"name": "own"});
+        for (case, in_source, in_copy, expected) in [
+            ("ours alone", json!([]), json!([writer]), Value::Null),
+            ("ours and its own", json!([own]), json!([writer, own]), json!([own])),
+            ("its own, of our name", json!([writer]), json!([writer]), json!([writer])),
+        ] {
+            let mut source = with(&json!({}));
+            source.data["spec"] = json!({"initContainers": in_source});
+            let status = reported(Kind::Pod, &source, &with(&json!({"initContainerStatuses": in_copy}))).unwrap();
+            assert_eq!(status["initContainerStatuses"], expected, "{case}");
+        }
     }
 
     #[test]

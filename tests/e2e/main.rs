@@ -17,6 +17,7 @@ mod leader;
 mod live_settings;
 mod monitoring;
 mod nameservers;
+mod peers;
 mod platforms;
 mod pools;
 mod previews;

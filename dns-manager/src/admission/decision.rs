@@ -80,6 +80,8 @@ pub(super) struct Namespace<'a> {
     pub(super) resource: Option<&'a WorkspaceDNS>,
     /// Whether each of its pods needs the leader's leave to start, although the gate is open. A preview's do.
     pub(super) holds_every_pod: bool,
+    /// The host's cluster domain, if the pod is to search its host namespace there.
+    pub(super) host_zone: Option<&'a str>,
 }
 
 /// `spec` is from [`authors_spec`].
@@ -108,7 +110,11 @@ pub(super) fn decide(review: &Review, spec: &PodSpec, namespace: &Namespace<'_>,
     let mut must_wait = namespace.holds_every_pod && why_no_gate.is_none();
     if !is_a_syncers(review, status) {
         let mut changed = spec.clone();
-        PodDns::of_status(status, namespace.name).apply(&mut changed);
+        let mut dns = PodDns::of_status(status, namespace.name);
+        if let Some(host_zone) = namespace.host_zone {
+            dns = dns.with_host_domain(&review.namespace, host_zone);
+        }
+        dns.apply(&mut changed);
         patch.extend(set_dns(&changed));
         annotations.push((labels::NAMESERVER, status.nameservers.first().map_or("", String::as_str)));
         warnings.extend(further_nameservers(&changed, status));
@@ -157,7 +163,8 @@ mod tests {
         let review = Review::of(&pod).unwrap();
         let Some(spec) = authors_spec(&review, |address| address.starts_with("10.96.")) else { return Ok(pod) };
         let holds_every_pod = pod["metadata"]["name"] == "of-a-preview";
-        match decide(&review, &spec, &Namespace { name: "shop", resource: Some(&resource), holds_every_pod }, "home") {
+        let namespace = Namespace { name: "shop", resource: Some(&resource), holds_every_pod, host_zone: Some("host") };
+        match decide(&review, &spec, &namespace, "home") {
             Decision::Admit { patch, warnings, .. } => {
                 if !warnings.is_empty() {
                     pod["warnings"] = json!(warnings);
@@ -181,6 +188,14 @@ mod tests {
         );
         assert_eq!(admit(gated.clone(), "False", &["10.96.0.5"]).unwrap(), gated);
         assert_eq!(admit(pod, "True", &["10.96.0.5"]).unwrap()["spec"]["schedulingGates"], json!([{"name": "theirs"}]));
+    }
+
+    #[test]
+    fn a_pod_with_a_subdomain_searches_its_host_namespace_first_however_often_it_is_admitted() {
+        let pod = json!({"metadata": {}, "spec": {"subdomain": "db"}});
+        let admitted = admit(pod, "True", &["10.96.0.5"]).unwrap();
+        assert_eq!(admitted["spec"]["dnsConfig"]["searches"], json!(["h1.svc.host", "shop.svc.z", "svc.z", "z"]));
+        assert_eq!(admit(admitted.clone(), "True", &["10.96.0.5"]).unwrap(), admitted);
     }
 
     #[test]

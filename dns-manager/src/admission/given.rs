@@ -3,7 +3,7 @@
 use dns_gate::PodDns;
 use k8s_openapi::api::core::v1::{PodDNSConfig, PodSpec};
 
-use crate::model::pod_dns::{search_namespace, whole_config};
+use crate::model::pod_dns::{search_namespace, whole_config, without_host_domain};
 
 /// The spec as its author wrote it, if admission has patched it. `is_given` knows our nameservers' addresses.
 pub(super) fn without_given(pod: &PodSpec, is_given: impl Fn(&str) -> bool) -> Option<PodSpec> {
@@ -11,9 +11,17 @@ pub(super) fn without_given(pod: &PodSpec, is_given: impl Fn(&str) -> bool) -> O
     search_namespace(&config)?;
     let nameservers = config.nameservers.as_mut().filter(|all| all.first().is_some_and(|first| is_given(first)))?;
     nameservers.retain(|address| !is_given(address));
-    config.searches = config.searches.map(|searches| searches.into_iter().skip(3).collect());
+    let given = given_searches(pod).len();
+    config.searches = config.searches.map(|searches| searches.into_iter().skip(given).collect());
     let policy = if pod.host_network == Some(true) { "ClusterFirstWithHostNet" } else { "ClusterFirst" };
     Some(PodSpec { dns_policy: Some(policy.into()), dns_config: Some(config), ..pod.clone() })
+}
+
+/// The start of a patched pod's search path: its host domain, if it has one, and its workspace's three.
+fn given_searches(pod: &PodSpec) -> &[String] {
+    let searches = pod.dns_config.as_ref().and_then(|config| config.searches.as_deref()).unwrap_or_default();
+    let others = without_host_domain(searches).len().saturating_sub(3);
+    &searches[..searches.len() - others]
 }
 
 /// Whether an update only sets the pod's DNS settings back to what its author wrote, as `kubectl apply` does.
@@ -23,14 +31,13 @@ pub(super) fn only_undoes_ours(old: &PodSpec, new: &PodSpec, dns: &PodDns, is_gi
     // A patch may have replaced some of the fields and left our values in the others.
     let own = |config: Option<&PodDNSConfig>| {
         let config = config.cloned().unwrap_or_default();
-        let given_searches = old.dns_config.iter().flat_map(|config| config.searches.iter().flatten()).take(3);
         let mut nameservers = config.nameservers.unwrap_or_default();
         let mut searches = config.searches.unwrap_or_default();
         let mut options = config.options.unwrap_or_default();
         nameservers.retain(|address| !is_given(address) && !dns.is_host_nameserver(address));
         // Admission keeps as many as fit beside ours.
         nameservers.truncate(2);
-        searches.retain(|search| !given_searches.clone().chain(&dns.node_searches).any(|given| given == search));
+        searches.retain(|search| !given_searches(old).contains(search) && !dns.node_searches.contains(search));
         options.retain(|option| (option.name.as_deref(), option.value.as_deref()) != (Some("ndots"), Some("5")));
         (nameservers, searches, options)
     };
@@ -89,6 +96,18 @@ mod tests {
         ] {
             assert_eq!(only_undoes_ours(&patched(), &spec(new), &dns, is_given), is_repeat, "{case}");
         }
+    }
+
+    #[test]
+    fn a_host_domain_counts_as_given_and_does_not_follow_a_saved_pod() {
+        let written = spec(json!({"subdomain": "db", "dnsConfig": {"searches": ["corp"]}}));
+        let dns = PodDns::new(vec!["10.96.0.5".into()], "z", "shop");
+        let mut stored = written.clone();
+        dns.with_host_domain("h1", "z").apply(&mut stored);
+        assert!(only_undoes_ours(&stored, &written, &dns, is_given));
+        let mut restored = without_given(&stored, is_given).unwrap();
+        dns.with_host_domain("h2", "z").apply(&mut restored);
+        assert_eq!(restored.dns_config.unwrap().searches.unwrap(), ["h2.svc.z", "shop.svc.z", "svc.z", "z", "corp"]);
     }
 
     #[test]

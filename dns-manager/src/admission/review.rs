@@ -82,6 +82,7 @@ struct Spec {
     dns_policy: Option<String>,
     dns_config: Option<PodDNSConfig>,
     host_network: Option<bool>,
+    subdomain: Option<String>,
     node_name: Option<String>,
     scheduling_gates: Option<Vec<PodSchedulingGate>>,
     #[serde(skip_serializing)]
@@ -99,8 +100,16 @@ impl Spec {
             serde_json::to_vec(&self)?.len() <= LARGEST_SETTINGS,
             "the pod's dnsConfig and schedulingGates take more than 8 KiB"
         );
-        let Self { dns_policy, dns_config, host_network, node_name, scheduling_gates, .. } = self;
-        Ok(PodSpec { dns_policy, dns_config, host_network, node_name, scheduling_gates, ..PodSpec::default() })
+        let Self { dns_policy, dns_config, host_network, subdomain, node_name, scheduling_gates, .. } = self;
+        Ok(PodSpec {
+            dns_policy,
+            dns_config,
+            host_network,
+            subdomain,
+            node_name,
+            scheduling_gates,
+            ..PodSpec::default()
+        })
     }
 }
 

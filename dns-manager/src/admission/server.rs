@@ -188,7 +188,10 @@ async fn try_admit(
         resource = Some(undeclared(replica, id).into());
     }
     let holds_every_pod = replica.index.lock().overrides_names(id);
-    let namespace = Namespace { name, resource: resource.as_deref(), holds_every_pod };
+    let searches_host_domain =
+        PodDns::has_full_name(spec) && replica.index.lock().both_spellings_agree(id, name, &review.namespace);
+    let host_zone = searches_host_domain.then_some(replica.flags.nameserver.host_zone.as_str());
+    let namespace = Namespace { name, resource: resource.as_deref(), holds_every_pod, host_zone };
     let mut admitted = match decision::decide(review, spec, &namespace, &replica.sync_target.namespace) {
         Decision::Admit { patch, gated, warnings } => Admitted { patch, gated, warnings },
         Decision::Wait(reason) => return Err(reason),

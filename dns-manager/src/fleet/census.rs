@@ -6,7 +6,7 @@ use kube::{Api, api::ListParams};
 
 use super::Fleet;
 use crate::{
-    model::{census::Census, pod, rows::is_gated},
+    model::{census::Census, pod, pod_dns::without_host_domain, rows::is_gated},
     plan::WorkspacePods,
 };
 
@@ -42,7 +42,7 @@ impl Fleet {
                 name: pod.metadata.name.unwrap_or_default(),
                 is_gated,
                 is_terminating: pod.metadata.deletion_timestamp.is_some(),
-                zone: searches.get(2).and_then(|zone| zone.parse().ok()),
+                zone: without_host_domain(&searches).get(2).and_then(|zone| zone.parse().ok()),
             })
         };
         let api = Api::<Pod>::namespaced(self.replica.client.clone(), namespace);
@@ -54,6 +54,6 @@ struct ClientPod {
     name: String,
     is_gated: bool,
     is_terminating: bool,
-    /// The third domain of its search path.
+    /// The last of the workspace's three domains in its search path.
     zone: Option<Zone>,
 }

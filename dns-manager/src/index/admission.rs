@@ -10,7 +10,7 @@ use crate::model::{
     flags::Feature,
     names,
     object::{Kind, Owned},
-    pod_dns::{Asks, DnsChoice},
+    pod_dns::{Asks, DnsChoice, both_spellings_agree},
     rows::{GatedRow, parse_all},
     snapshot::Admission,
 };
@@ -44,6 +44,12 @@ impl Index {
     pub(crate) fn is_nameserver(&self, address: &str) -> bool {
         let Ok(address) = address.parse() else { return false };
         self.services.group(Group::Address(address)).any(|(_, service)| service.is_nameserver)
+    }
+
+    /// Whether a pod of the member `name` gets the same Services under its host namespace as under that name.
+    pub(crate) fn both_spellings_agree(&self, id: &WorkspaceId, name: &str, host_namespace: &str) -> bool {
+        let services = self.services.in_namespace(host_namespace).map(|(service, _)| service.as_str());
+        both_spellings_agree(&self.record(id).entries, name, host_namespace, services)
     }
 
     fn webhook(&self) -> Option<&Owned> {

@@ -21,7 +21,7 @@ impl Index {
         Some(self.owned_table(Kind::ConfigMap)?.group(Group::Workspace(id.clone())).next()?.1)
     }
 
-    fn record(&self, id: &WorkspaceId) -> &Record {
+    pub(super) fn record(&self, id: &WorkspaceId) -> &Record {
         record_of(self.configmap_of(id))
     }
 

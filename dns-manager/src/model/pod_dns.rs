@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use dns_gate::PodDns;
+use dns_record::MappingData;
 use k8s_openapi::api::core::v1::{Pod, PodDNSConfig, PodSpec};
 use kube::ResourceExt;
 
@@ -23,9 +24,39 @@ pub(crate) fn whole_config(pod: &PodSpec) -> Option<&PodDNSConfig> {
 
 /// The namespace that a search path starts with, if it starts as a cluster's does.
 pub(crate) fn search_namespace(config: &PodDNSConfig) -> Option<&str> {
-    let [namespace, services, ..] = config.searches.as_deref()? else { return None };
+    leading_namespace(without_host_domain(config.searches.as_deref()?))
+}
+
+/// A search path from its workspace's three domains on. [`PodDns::with_host_domain`] puts one more before them.
+pub(crate) fn without_host_domain(searches: &[String]) -> &[String] {
+    let Some((first, rest)) = searches.split_first() else { return searches };
+    let is_namespace_domain = first.split('.').nth(1) == Some("svc");
+    let is_host_domain =
+        is_namespace_domain && leading_namespace(searches).is_none() && leading_namespace(rest).is_some();
+    if is_host_domain { rest } else { searches }
+}
+
+fn leading_namespace(searches: &[String]) -> Option<&str> {
+    let [namespace, services, ..] = searches else { return None };
     let namespace = namespace.strip_suffix(services.as_str())?.strip_suffix('.')?;
     services.starts_with("svc.").then_some(namespace)
+}
+
+/// Whether searching `host_namespace` before the workspace's `name` for it leads no short name to another Service.
+///
+/// It would if the workspace used the host namespace's name for another namespace, or had given the name of one of
+/// the `services` there to another Service.
+pub(crate) fn both_spellings_agree<'a>(
+    entries: &MappingData,
+    name: &str,
+    host_namespace: &str,
+    mut services: impl Iterator<Item = &'a str>,
+) -> bool {
+    let leads_elsewhere = |name: &str, host: &str| entries.get(name).is_some_and(|target| target != host);
+    if name != host_namespace && leads_elsewhere(host_namespace, host_namespace) {
+        return false;
+    }
+    !services.any(|service| leads_elsewhere(&format!("{service}.{name}"), &format!("{service}.{host_namespace}")))
 }
 
 /// What a pod's settings say, in few bytes, since the manager keeps this for every pod.
@@ -113,6 +144,34 @@ mod tests {
             let nameservers = Vec::from_iter(nameserver.split(' '));
             let spec = json!({"dnsPolicy": policy, "dnsConfig": {"nameservers": nameservers, "searches": searches}});
             assert_eq!(asks(json!({"spec": spec})), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_search_path_gives_its_namespace_with_and_without_a_host_domain() {
+        for (case, searches, expected) in [
+            ("plain", "shop.svc.z svc.z z", Some("shop")),
+            ("with a host domain", "h1.svc.host shop.svc.z svc.z z", Some("shop")),
+            ("a namespace named svc", "h1.svc.z svc.svc.z svc.z z", Some("svc")),
+            ("a zone that starts with svc", "shop.svc.svc.z svc.svc.z svc.z", Some("shop")),
+            ("the pod's own first", "corp shop.svc.z svc.z z", None),
+        ] {
+            let searches = Some(searches.split(' ').map(str::to_owned).collect());
+            assert_eq!(search_namespace(&PodDNSConfig { searches, ..PodDNSConfig::default() }), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_host_namespace_is_searched_only_where_that_changes_no_names_meaning() {
+        for (case, entries, expected) in [
+            ("a plain member", &[("shop", "h1")][..], true),
+            ("a preview", &[("shop", "base"), ("db.shop", "db.h1")], true),
+            ("a Service from elsewhere", &[("shop", "h1"), ("api.shop", "api-x.h3")], true),
+            ("the host's name is another namespace's", &[("shop", "h1"), ("h1", "h2")], false),
+            ("its Service's name is another's", &[("shop", "h1"), ("db.shop", "db-x.h3")], false),
+        ] {
+            let entries = MappingData::from_iter(entries.iter().map(|(name, host)| ((*name).into(), (*host).into())));
+            assert_eq!(both_spellings_agree(&entries, "shop", "h1", ["db"].into_iter()), expected, "{case}");
         }
     }
 

@@ -113,7 +113,9 @@ impl Resolver<'_> {
             return Err(Stop::Failed(answer));
         }
         let cause = match (answer.cause.take(), aliases.first()) {
-            (Some(cause), Some((asked, _))) => Some(explain::of_alias(self.config, asked, question.name.clone(), cause)),
+            (Some(cause), Some((asked, _))) => {
+                Some(explain::of_alias(self.config, asked, question.name.clone(), cause))
+            }
             (cause, _) => cause,
         };
         for (owner, mut head) in aliases.into_iter().rev() {

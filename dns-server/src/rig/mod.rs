@@ -129,11 +129,7 @@ pub fn exercise(zone: &str, script: &[Message], packet: &[u8], age: u8) -> Optio
 }
 
 /// The answer without a cache.
-fn due(
-    config: &Config,
-    query: &Query<'_>,
-    upstream: impl Fn(&Request) -> Option<Received>,
-) -> Answer {
+fn due(config: &Config, query: &Query<'_>, upstream: impl Fn(&Request) -> Option<Received>) -> Answer {
     let question = Key::new(query.key(&mut KeyBuffer::new())).question().unwrap();
     let mut replies = UpstreamReplies::default();
     loop {

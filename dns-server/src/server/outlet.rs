@@ -90,15 +90,9 @@ impl SocketOutlet<'_> {
         match Query::parse_plain(packet).map(Packet::Query).or_else(decode) {
             Some(Packet::Query(query)) if self.shared.monitor.is_own_probe(&query) => {
                 let key = Key::new(query.key(&mut KeyBuffer::new()));
-let encoded = Encoded::bare(&key, ResponseCode::Refused, &Cause::ForwardingLoop);
+                let encoded = Encoded::bare(&key, ResponseCode::Refused, &Cause::ForwardingLoop);
                 tenant.metrics.count(Outcome::Rejected, ResponseCode::Refused);
-                tenant::Outlet::reply(
-                    self,
-                    client,
-                    &query,
-                    &Reply::new(encoded),
-                    Outcome::Rejected,
-                );
+                tenant::Outlet::reply(self, client, &query, &Reply::new(encoded), Outcome::Rejected);
             }
             Some(Packet::Query(query)) => tenant.query(client, query, self.now, self),
             Some(Packet::Rejected { code, reply }) => {

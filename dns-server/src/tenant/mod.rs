@@ -303,7 +303,8 @@ impl<Client> Tenant<Client> {
         asked: Instant,
         now: Instant,
     ) -> (Reply, Outcome) {
-        let encoded = Encoded::new(question, answer).unwrap_or_else(|_| Encoded::bare(key, ResponseCode::ServFail, &Cause::UnusableReply));
+        let encoded = Encoded::new(question, answer)
+            .unwrap_or_else(|_| Encoded::bare(key, ResponseCode::ServFail, &Cause::UnusableReply));
         let reply = Reply::new(encoded.clone());
         if is_failure(reply.code()) {
             self.cache.note_failure(key, asked);

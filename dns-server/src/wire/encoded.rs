@@ -14,8 +14,8 @@ use super::{
     address_sets::{AddressSets, Placed},
 };
 use crate::{
- answer::{Answer, Question},
- cause::Cause,
+    answer::{Answer, Question},
+    cause::Cause,
 };
 
 /// A compression pointer to the question's name.

@@ -10,7 +10,10 @@ use hickory_proto::{
 use hickory_server::{net::xfer::Protocol, server::Request, zone_handler::MessageResponseBuilder};
 
 use super::{ADVERTISED_PAYLOAD, HEADER, Query};
-use crate::{answer::Dnssec, cause::{Cause, EXTENDED_ERROR}};
+use crate::{
+    answer::Dnssec,
+    cause::{Cause, EXTENDED_ERROR},
+};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Packet<'a> {
@@ -39,7 +42,9 @@ fn decode(packet: &[u8], client: SocketAddr, protocol: Protocol) -> Option<Packe
     let query = query.filter(|query| is_spelt_out(query, question));
     let (request, query) = match (Request::from_bytes(packet.to_vec(), client, protocol), query) {
         (Ok(request), Some(query)) => (request, query),
-        (request, query) => return malformed(&header.metadata, query, request.ok().and_then(|request| request.edns.clone())),
+        (request, query) => {
+            return malformed(&header.metadata, query, request.ok().and_then(|request| request.edns.clone()));
+        }
     };
     if let Some((code, cause)) = rejection(&request, &query) {
         return reject(&request, code, &cause);
@@ -80,7 +85,9 @@ fn rejection(request: &Request, query: &op::Query) -> Option<(ResponseCode, Caus
     reject_operation(request.metadata.op_code).or(match query.query_type {
         // RFC 8945, section 5.2.1.
         _ if request.signature.is_some() => Some((ResponseCode::NotAuth, Cause::Unsupported("signed queries"))),
-        _ if query.query_class != DNSClass::IN => Some((ResponseCode::Refused, Cause::Unsupported("classes other than IN"))),
+        _ if query.query_class != DNSClass::IN => {
+            Some((ResponseCode::Refused, Cause::Unsupported("classes other than IN")))
+        }
         RecordType::AXFR | RecordType::IXFR => Some((ResponseCode::Refused, Cause::Unsupported("zone transfers"))),
         RecordType::OPT | RecordType::TSIG => Some((ResponseCode::FormErr, Cause::MalformedQuery)),
         // The other meta-types, such as TKEY and MAILB (RFC 6895, section 3.1).

@@ -135,7 +135,10 @@ fn with_every_upstream_down_it_serves_stale_or_says_why_not() {
             extended_error(&reply) == Some(3)
         });
         let never_seen = server.udp(&query("new.example.", A));
-        assert_eq!((never_seen.response_code, extended_error(&never_seen)), (ServFail, Some(if silent { 22 } else { 23 })));
+        assert_eq!(
+            (never_seen.response_code, extended_error(&never_seen)),
+            (ServFail, Some(if silent { 22 } else { 23 }))
+        );
         assert!(server.is_ready());
         upstream.set(|asked| vec![asked.answer(&["@ 1 A 10.0.0.2"])]);
         eventually("a new answer", || server.lookup(WEB) == "10.0.0.2");

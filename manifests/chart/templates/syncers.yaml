@@ -98,6 +98,10 @@ spec:
           env:
             - {name: LEADER_ELECT, value: "true"}
             - {name: API_LISTEN, value: "6443"}
+            {{- /* A tenant's pod has none of our pull secrets, and would never start. */}}
+            {{- if not $.Values.image.pullSecrets }}
+            - {name: HOSTS_IMAGE, value: {{ include "workspace-dns.image" $ | quote }}}
+            {{- end }}
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}

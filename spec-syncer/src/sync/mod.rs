@@ -32,6 +32,8 @@ pub(crate) struct Syncer {
     /// Whether pods get tokens.
     pub(crate) has_api: bool,
     pub(crate) kept_labels: Vec<String>,
+    /// The image of the init container that writes a pod's `/etc/hosts`.
+    pub(crate) hosts_image: Option<String>,
     pub(crate) all_secrets: bool,
     pub(crate) workspace: Client,
     pub(crate) host: Client,

@@ -108,13 +108,17 @@ pub(super) async fn create(
     tokens: &Tokens<'_>,
     wanted_tokens: &[ServiceAccountTokenProjection],
 ) -> Result<Next, Error> {
-    let Syncer { target, gate, host, watches, .. } = objects.syncer;
-    match gate.check(&target.host_namespace) {
-        Ok(dns) => translate::use_nameserver(&mut wanted, &dns.in_namespace(&objects.key.namespace)),
+    let Syncer { target, gate, host, watches, hosts_image, .. } = objects.syncer;
+    let dns = match gate.check(&target.host_namespace) {
+        Ok(dns) => dns.in_namespace(&objects.key.namespace),
         Err(shut) => {
             objects.record(&pod, Event::warning("WaitingForDNS", shut.to_string())).await;
             return Ok(Next::Idle);
         }
+    };
+    translate::use_nameserver(&mut wanted, &dns);
+    if let Some(image) = hosts_image {
+        translate::give_full_name(&mut wanted, &pod, &dns, image);
     }
     // A container would start without an optional Secret that is not there yet.
     let secrets = references::secrets(objects.key, &pod);

@@ -6,6 +6,7 @@ mod affinity;
 mod claim;
 mod config;
 mod downward;
+mod full_name;
 pub(crate) mod links;
 mod pod;
 mod policy;
@@ -19,6 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use daemon::event::Event;
 use dns_gate::{WorkspaceId, labels};
+pub(crate) use full_name::give_full_name;
 use k8s_openapi::api::core::v1::ServiceAccountTokenProjection;
 use kube::{ResourceExt, api::DynamicObject};
 pub(crate) use pod::use_nameserver;

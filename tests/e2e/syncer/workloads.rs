@@ -7,6 +7,7 @@ use super::{
     installation::Installation,
     tenant::Tenant,
 };
+use crate::peers;
 
 #[test]
 fn only_pods_wait_for_the_nameserver() {
@@ -33,6 +34,22 @@ fn an_app_rolls_out_and_its_pods_find_each_other() {
 #[test]
 fn an_app_rolls_out_in_a_workspace_whose_name_is_no_dns_label() {
     roll_out_and_find_each_other(&Installation::shared().0.b);
+}
+
+#[test]
+fn a_statefulsets_pod_finds_itself_among_its_peers_by_its_workspaces_name() {
+    let (installation, _use) = Installation::shared();
+    let tenant = &installation.a;
+    let data = tenant.create_namespace("peers", json!({}));
+    tenant.workspace.apply(json!(peers::stateful_set(&data)));
+    let db = tenant.await_running(&data, "db-0");
+    let service = format!("db.{data}.svc.cluster.local");
+    let full_name = peers::finds_itself(&db, &["db", "_http._tcp.db", &format!("db.{data}"), &service]);
+    assert_eq!(full_name, format!("db-0.{service}"));
+    assert_eq!(db.exec("hostname").ok(), "db-0");
+    becomes(format!("{full_name}."), || db.exec(&format!("dig +short -x {}", db.address())).ok());
+    // The workspace sees only its own init container.
+    becomes(Some(1), || tenant.pod(&data, "db-0")["status"]["initContainerStatuses"].as_array().map(Vec::len));
 }
 
 fn roll_out_and_find_each_other(tenant: &Tenant) {
