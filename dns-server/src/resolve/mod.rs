@@ -52,7 +52,7 @@ pub(crate) fn resolve(
         Resolver { config, view: &config.view, replies, newest: newest.into(), shows_unmapped: false.into() };
     match resolver.answer(question) {
         Ok(answer) => Ok(Answer { shows_unmapped: resolver.shows_unmapped.get(), ..answer }),
-        Err(Stop::Failed(answer)) => Ok(answer),
+        Err(Stop::Failed(answer)) => Ok(*answer),
         Err(Stop::Needs(need)) => Err(need),
     }
 }
@@ -67,7 +67,7 @@ struct Resolver<'a> {
 
 enum Stop {
     /// A failed answer, such as SERVFAIL, which ends the whole question.
-    Failed(Answer),
+    Failed(Box<Answer>),
     Needs(Need),
 }
 
@@ -110,7 +110,7 @@ impl Resolver<'_> {
             }
         };
         if answer.failed() {
-            return Err(Stop::Failed(answer));
+            return Err(Stop::Failed(answer.into()));
         }
         let cause = match (answer.cause.take(), aliases.first()) {
             (Some(cause), Some((asked, _))) => {
@@ -285,7 +285,7 @@ impl Resolver<'_> {
 }
 
 fn servfail(cause: Cause) -> Stop {
-    Stop::Failed(Answer::failure(cause))
+    Stop::Failed(Answer::failure(cause).into())
 }
 
 enum HostReply {
