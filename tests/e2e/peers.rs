@@ -48,8 +48,8 @@ fn a_statefulsets_pod_finds_itself_among_its_peers_and_keeps_its_other_names() {
         for name in ["web", "web.shop"] {
             becomes(address_of(webs_namespace, "web"), || db.resolve(name));
         }
-        let resource = release.kubectl().get(&format!("wsdns {workspace}"));
-        assert_eq!(condition(&resource, "PodsServed")["status"], "True", "{workspace}");
+        let resource = || release.kubectl().get(&format!("wsdns {workspace}"));
+        becomes("True", || text(&condition(&resource(), "PodsServed")["status"]));
     }
     assert_eq!(Client::running(&plain, "db-0").resolve(&format!("web.{zoned}")), "");
 }

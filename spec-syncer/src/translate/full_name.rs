@@ -73,6 +73,7 @@ fn writer(spec: &PodSpec, full_name: &str, image: &str) -> Container {
     Container {
         name: HOSTS_WRITER.into(),
         image: Some(image.into()),
+        image_pull_policy: Some("IfNotPresent".into()),
         command: Some(command),
         volume_mounts: Some(vec![mount_at(FOLDER)]),
         resources: spec.containers.first().and_then(|first| first.resources.clone()).map(cpu_and_memory),
