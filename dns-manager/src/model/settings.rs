@@ -153,7 +153,7 @@ fn hosts(entries: &BTreeMap<String, OneOrMany>, cluster_zones: [&Zone; 2], probl
 
 /// The target of an entry that must lead to no address.
 pub(crate) fn nowhere() -> Option<HostTarget> {
-    HostTarget::parse(&["no-service.no-namespace".into()]).ok()
+    HostTarget::parse(&[format!("{}.no-namespace", dns_mapping::NO_SERVICE)]).ok()
 }
 
 fn own(names: &[String], problems: &mut Vec<Problem>) -> BTreeSet<WorkspaceKey> {

@@ -81,7 +81,7 @@ impl Preview<'_> {
 
 /// A host Service that does not exist, and that no tenant can create.
 fn missing_service(sync_target: &str) -> String {
-    format!("no-service.{sync_target}")
+    format!("{}.{sync_target}", dns_mapping::NO_SERVICE)
 }
 
 /// Of a mapping's key or value, which is `NAMESPACE` or `SERVICE.NAMESPACE`.

@@ -124,7 +124,8 @@ fn a_policy_gets_a_companion_exactly_if_this_clusters_plugin_lets_it_reach_the_h
 fn a_policy_that_leaves_egress_free_gets_none_and_neither_does_any_while_they_are_turned_off() {
     assert_eq!(Trial::ready(ON).host_dns(53).policy("p", json!({"policyTypes": ["Ingress"]})).accompanied(), "");
     let mut trial = Trial::ready("");
-    trial.host_dns(53).policy("p", json!({})).reconcile();
+    trial.host_dns(53).reconcile();
+    trial.policy("p", json!({})).reconcile();
     assert_eq!(trial.changes, "");
 }
 

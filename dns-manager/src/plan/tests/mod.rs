@@ -86,7 +86,11 @@ impl Trial {
             self.memory.rollout.place = plan.place.clone();
             self.memory.serving_since = plan.serving_since;
             if plan.changes.is_empty() {
-                plan.status.iter().for_each(|status| self.edit(Kind::WorkspaceDNS, json!({"status": status})));
+                if let Some(status) = &plan.status {
+                    // A merge alone would keep the namespaces that the new status lacks.
+                    self.edit(Kind::WorkspaceDNS, json!({"status": {"namespaces": null}}));
+                    self.edit(Kind::WorkspaceDNS, json!({"status": status}));
+                }
                 return plan;
             }
             plan.changes.iter().for_each(|change| self.make(change));
