@@ -58,7 +58,10 @@ enum Command {
     #[command(after_help = "Examples:\n  dns-manager lookups team-a\n  dns-manager lookups team-a --top 50 -o json")]
     Lookups(lookups::Options),
     /// Check a cluster, before or after installing
-    #[command(after_help = "Examples:\n  dns-manager doctor\n  dns-manager doctor --source capsule -o json")]
+    #[command(after_help = "Examples:
+  dns-manager doctor
+  dns-manager doctor --selector team=shop
+  dns-manager doctor --source capsule -o json")]
     Doctor(doctor::Options),
     /// Back out of admission or isolation; the chart runs this before it takes their rights away
     #[command(after_help = "Example:\n  dns-manager retire admission isolation")]

@@ -1,10 +1,13 @@
 //! What a check found, and what to do about it.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::model::problem::{Problem, Reason, Remedy};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Severity {
     Ok,
@@ -20,22 +23,30 @@ pub(super) struct Finding {
     pub(super) message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) remedy: Option<String>,
+    /// All that the message is about. Text shows the first few after the message, and JSON has every one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) objects: Vec<String>,
+    /// What the remedy says to add to an object, or to create.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) add: Option<Value>,
 }
 
 impl Finding {
     pub(super) fn ok(cause: &str, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Ok, cause: cause.into(), message: message.into(), remedy: None }
+        Self {
+            severity: Severity::Ok,
+            cause: cause.into(),
+            message: message.into(),
+            remedy: None,
+            objects: Vec::new(),
+            add: None,
+        }
     }
 
     /// `usual_remedy` is for a problem that has none of its own.
     pub(super) fn of(problem: Problem, usual_remedy: &str) -> Self {
         let remedy = problem.remedy.map_or_else(|| usual_remedy.to_owned(), |remedy| remedy.to_string());
-        Self {
-            severity: Severity::Error,
-            cause: problem.reason.to_string(),
-            message: problem.fault,
-            remedy: Some(remedy),
-        }
+        Self { severity: Severity::Error, remedy: Some(remedy), ..Self::ok(&problem.reason.to_string(), problem.fault) }
     }
 
     pub(super) fn error(reason: Reason, fault: impl Into<String>, remedy: impl Into<String>) -> Self {
@@ -46,12 +57,25 @@ impl Finding {
         Self::error(reason, fault, remedy).only_warning_if(true)
     }
 
+    pub(super) fn about(self, objects: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self { objects: objects.into_iter().map(|object| object.to_string()).collect(), ..self }
+    }
+
+    /// The finding about these objects, unless there are none.
+    pub(super) fn about_any(self, objects: impl IntoIterator<Item = impl ToString>) -> Option<Self> {
+        Some(self.about(objects)).filter(|finding| !finding.objects.is_empty())
+    }
+
+    pub(super) fn adding(self, add: impl Into<Option<Value>>) -> Self {
+        Self { add: add.into(), ..self }
+    }
+
     pub(super) fn is(&self, reason: Reason) -> bool {
         self.cause == reason.to_string()
     }
 
     pub(super) fn only_warning_if(self, harmless: bool) -> Self {
-        Self { severity: if harmless { Severity::Warning } else { self.severity }, ..self }
+        Self { severity: if harmless { self.severity.min(Severity::Warning) } else { self.severity }, ..self }
     }
 
     /// Says that a check could not run.
@@ -72,6 +96,19 @@ pub(super) fn checked(what: &str, result: anyhow::Result<Finding>) -> Finding {
 /// A check's findings, or the one that says that it could not run.
 pub(super) fn checked_all(what: &str, result: anyhow::Result<Vec<Finding>>) -> Vec<Finding> {
     result.unwrap_or_else(|error| vec![Finding::not_checked(what, &error)])
+}
+
+/// Makes one finding of those that differ only in their objects.
+pub(super) fn merged(findings: impl IntoIterator<Item = Finding>) -> Vec<Finding> {
+    let mut groups: Vec<(Finding, BTreeSet<String>)> = Vec::new();
+    for mut finding in findings {
+        let objects = std::mem::take(&mut finding.objects);
+        match groups.iter_mut().find(|(known, _)| *known == finding) {
+            Some((_, known)) => known.extend(objects),
+            None => groups.push((finding, objects.into_iter().collect())),
+        }
+    }
+    groups.into_iter().map(|(finding, objects)| finding.about(objects)).collect()
 }
 
 /// The first few names, and how many more there are.

@@ -13,10 +13,7 @@ use k8s_openapi::{
 use kube::{CustomResourceExt, ResourceExt, api::ListParams};
 use serde_json::Value;
 
-use super::{
-    Cluster,
-    finding::{Finding, some_of},
-};
+use super::{Cluster, finding::Finding};
 use crate::model::{
     flags::{Feature, Flags},
     problem::Reason,
@@ -106,11 +103,11 @@ pub(super) async fn pod_network(cluster: &Cluster, flags: &Flags) -> anyhow::Res
     let stray = sample.into_iter().filter_map(own_address).find(|own| !cidrs.iter().any(|cidr| cidr.contains(own)));
     let (cause, message) = match stray {
         _ if cidrs.is_empty() => (Reason::PodNetworkUnknown, "the Nodes give no pod network".to_owned()),
-        Some(stray) => (Reason::WrongPodNetwork, format!("a pod has the address {stray}, outside {}", some_of(&cidrs))),
-        None => return Ok(Finding::ok("PodNetwork", format!("the pod network is {}", some_of(&cidrs)))),
+        Some(stray) => (Reason::WrongPodNetwork, format!("a pod has the address {stray}, outside the ranges")),
+        None => return Ok(Finding::ok("PodNetwork", "the pod network is").about(&cidrs)),
     };
     let remedy = "before using isolation, set the chart value network.podCIDRs";
-    Ok(Finding::error(cause, message, remedy).only_warning_if(!flags.enables(Feature::Isolation)))
+    Ok(Finding::error(cause, message, remedy).about(&cidrs).only_warning_if(!flags.enables(Feature::Isolation)))
 }
 
 /// A pod's address, unless it is its node's.

@@ -41,7 +41,7 @@ impl Manager {
         self.spec.service_account_name.as_deref().unwrap_or("default")
     }
 
-    pub(super) fn flags(&self) -> Result<Flags, Finding> {
+    pub(super) fn flags(&self) -> Result<Flags, Box<Finding>> {
         let args = self.spec.containers.first().and_then(|container| container.args.as_deref());
         let read = || {
             let mut flags = Flags::try_parse_from(args.unwrap_or_default())?;
@@ -50,11 +50,11 @@ impl Manager {
         };
         read().map_err(|error| {
             let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
-            Finding::warning(
+            Box::new(Finding::warning(
                 Reason::NotChecked,
                 format!("cannot read the manager's flags, so of the rest only the workspaces are checked: {cause}"),
                 "correct the flag, or use the dns-manager version that the cluster runs",
-            )
+            ))
         })
     }
 }

@@ -10,6 +10,7 @@ mod manager;
 mod nameserver;
 mod output;
 mod selection;
+mod share;
 
 use std::collections::BTreeMap;
 

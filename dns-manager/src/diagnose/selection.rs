@@ -5,10 +5,7 @@ use std::collections::HashSet;
 use dns_gate::WorkspaceId;
 use kube::api::ObjectMeta;
 
-use super::{
-    Cluster,
-    finding::{Finding, some_of},
-};
+use super::{Cluster, finding::Finding};
 use crate::model::{membership::Rules, problem::Reason};
 
 /// Looks at one workspace, or at all. It is only a warning, since adoption in stages leaves namespaces out on purpose.
@@ -24,14 +21,9 @@ pub(super) async fn check(
         let workspace = rules.passed_over(namespace, &cluster.sync_target);
         namespace.deletion_timestamp.is_none() && workspace.is_some_and(|id| of.is_none_or(|of| *of == id))
     });
-    let names = some_of(
-        passed_over.filter_map(|namespace| namespace.name.as_ref()).filter(|name| !served_by_another.contains(*name)),
-    );
-    if names.is_empty() {
-        return Ok(Vec::new());
-    }
-    let message =
-        format!("these namespaces are marked for a workspace, but namespaceSelector leaves them out: {names}");
+    let names =
+        passed_over.filter_map(|namespace| namespace.name.as_ref()).filter(|name| !served_by_another.contains(*name));
+    let message = "these namespaces are marked for a workspace, but namespaceSelector leaves them out";
     let remedy = format!("if this manager should serve them, label them to match `{}`", rules.namespace_selector);
-    Ok(vec![Finding::warning(Reason::NamespaceNotSelected, message, remedy)])
+    Ok(Vec::from_iter(Finding::warning(Reason::NamespaceNotSelected, message, remedy).about_any(names)))
 }

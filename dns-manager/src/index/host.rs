@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use daemon::watch::ObjectKey;
 use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
@@ -74,6 +75,13 @@ impl Index {
         let listening = host.api_addresses.iter().filter(|address| !service_addresses.contains(address));
         host.api_ports = listening.map(SocketAddr::port).collect();
         host
+    }
+
+    /// A Service that has one of these addresses, and is not being deleted.
+    pub(crate) fn service_with(&self, addresses: &[IpAddr]) -> Option<ObjectKey> {
+        let mut living = self.services.iter().filter(|(_, service)| !service.precedence.terminating);
+        let holder = living.find(|(_, service)| service.addresses.iter().any(|own| addresses.contains(own)));
+        holder.map(|(key, _)| key.clone())
     }
 
     fn node_caches(&self) -> impl Iterator<Item = &NodeCacheRow> {

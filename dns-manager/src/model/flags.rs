@@ -289,7 +289,7 @@ impl Feature {
 
 /// Aliases, because clap reads a meaning of its own into `Vec` and `Option`.
 type Peers = Vec<NetworkPolicyPeer>;
-type Share = Option<Entry>;
+pub(crate) type Share = Option<Entry>;
 type MaybePermit = Option<Permit>;
 
 impl Flags {
@@ -332,7 +332,7 @@ fn parse_zone(text: &str) -> anyhow::Result<String> {
     Ok(text.parse::<Zone>()?.to_string())
 }
 
-fn parse_share(text: &str) -> anyhow::Result<Share> {
+pub(crate) fn parse_share(text: &str) -> anyhow::Result<Share> {
     if text.is_empty() {
         return Ok(None);
     }

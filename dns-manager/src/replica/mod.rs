@@ -1,5 +1,6 @@
 //! What the parts of one running manager share: its clients, its index and its metrics.
 
+mod address;
 pub(crate) mod ask;
 mod contest;
 mod events;
@@ -15,7 +16,7 @@ use kube::Client;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use self::{contest::Contests, metrics::Metrics, write::Failure};
+use self::{address::Holds, contest::Contests, metrics::Metrics, write::Failure};
 use crate::{
     index::Index,
     model::{flags::Flags, sync_target::SyncTarget},
@@ -36,6 +37,7 @@ pub(crate) struct Replica {
     pub(crate) listed: watch::Sender<bool>,
     pub(crate) metrics: Metrics,
     contests: Mutex<Contests>,
+    address_holds: Mutex<Holds>,
 }
 
 impl Replica {
@@ -58,6 +60,7 @@ impl Replica {
             listed: watch::Sender::new(false),
             metrics: Metrics::new(),
             contests: Mutex::default(),
+            address_holds: Mutex::default(),
         }
     }
 

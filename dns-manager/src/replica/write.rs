@@ -6,11 +6,15 @@ use daemon::process::one_line;
 use kube::api::{DeleteParams, DynamicObject, PostParams, Preconditions, PropagationPolicy};
 use tracing::info;
 
-use super::Replica;
+use super::{
+    Replica,
+    address::{self, Obstacle},
+};
 use crate::model::{
     names,
     object::{Kind, Live, Write},
     problem::{Problem, Reason, Remedy},
+    rows::parse_all,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -46,10 +50,7 @@ fn refusal(error: kube::Error, kind: Kind, namespace: &str, name: &str) -> Failu
     };
     let object = format!("{} {namespace}/{name}", kind.name());
     let cause = status.message.trim();
-    Failure::Refused(if cause.contains("already allocated") {
-        let fault = format!("{object} cannot have its address back: {cause}");
-        Problem::new(Reason::AddressTaken, fault, Remedy::FreeAddress)
-    } else if cause.contains("exceeded quota") {
+    Failure::Refused(if cause.contains("exceeded quota") {
         Problem::new(Reason::QuotaExceeded, format!("{object} does not fit: {cause}"), Remedy::RaiseQuota)
     } else {
         Problem::new(Reason::WriteRefused, format!("the API server refuses {object}: {cause}"), Remedy::CheckRights)
@@ -89,13 +90,39 @@ impl Replica {
                 replaced => replaced,
             },
         };
-        let written = written.map_err(|error| refusal(error, kind, &namespace, &name))?;
+        let written = written.map_err(|error| match self.address_problem(&error, write.object()) {
+            Some(problem) => Failure::Refused(problem),
+            None => refusal(error, kind, &namespace, &name),
+        })?;
+        if kind == Kind::Service {
+            self.address_holds.lock().forget(&object.1);
+        }
         // A write that the API server's defaults make void is no sign of another writer.
         if written.metadata.resource_version != write.object().metadata.resource_version {
             self.contests.lock().record(object, content, Instant::now());
         }
         self.wrote(kind, written);
         Ok(())
+    }
+
+    /// The problem, if the error is that a Service cannot have the addresses that it asks for.
+    fn address_problem(&self, error: &kube::Error, service: &DynamicObject) -> Option<Problem> {
+        let kube::Error::Api(status) = error else { return None };
+        let cause = status.message.trim();
+        let asked = service.data.pointer("/spec/clusterIPs")?.as_array()?;
+        let addresses = parse_all(asked.iter().filter_map(|address| address.as_str()));
+        let key = daemon::watch::key(service);
+        let obstacle = if cause.contains("already allocated") {
+            let holder = self.index.lock().service_with(&addresses).filter(|holder| *holder != key);
+            let held = || Obstacle::Held(self.address_holds.lock().record(key.clone(), Instant::now()));
+            holder.map_or_else(held, Obstacle::Holder)
+        } else if ["not in the valid range", "does not match the current range"].iter().any(|text| cause.contains(text))
+        {
+            Obstacle::OutOfRange
+        } else {
+            return None;
+        };
+        Some(address::problem(&format!("Service {}/{} cannot have its address back: {cause}", key.0, key.1), obstacle))
     }
 
     /// Takes in the API server's reply to a write.

@@ -7,6 +7,7 @@ mod chart;
 mod cleanup;
 mod command_line;
 mod declaring;
+mod doctor;
 mod leader;
 mod platforms;
 mod repair;

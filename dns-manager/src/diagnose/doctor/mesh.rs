@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use crate::{
-    diagnose::finding::{Finding, some_of},
+    diagnose::finding::{Finding, merged},
     model::{problem::Reason, settings::Settings},
 };
 
@@ -17,7 +17,8 @@ const SIDECARS: [(&str, &str); 2] = [("istio-proxy", "istio-system"), ("linkerd-
 /// The member namespaces with each kind of fault.
 #[derive(Default)]
 pub(super) struct Meshes {
-    hidden: BTreeSet<String>,
+    /// Each with the namespace of the control plane that it needs.
+    hidden: BTreeSet<(&'static str, String)>,
     captured: BTreeSet<String>,
 }
 
@@ -30,7 +31,7 @@ impl Meshes {
             let is_shared = settings.shares.iter().any(|share| share.workspace().namespace() == control_plane);
             let is_hidden = !is_shared && settings.server.unmapped == Unmapped::Hide;
             if is_hidden && containers().any(|container| container.name == sidecar) {
-                self.hidden.insert(format!("{namespace} needs {control_plane}"));
+                self.hidden.insert((control_plane, namespace.clone()));
             }
         }
         let annotation = |key: &str| pod.annotations().get(key).map(String::as_str);
@@ -45,17 +46,15 @@ impl Meshes {
     }
 
     pub(super) fn findings(&self) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        if !self.hidden.is_empty() {
-            let fault = format!("mesh sidecars cannot resolve their control plane: {}", some_of(&self.hidden));
-            let remedy = "add that namespace to the chart value defaults.shares";
-            findings.push(Finding::error(Reason::MeshControlPlaneHidden, fault, remedy));
-        }
-        if !self.captured.is_empty() {
-            let fault = format!("Istio answers pods' queries in the host's terms, in: {}", some_of(&self.captured));
-            let remedy = "annotate the pods ambient.istio.io/dns-capture=false, or unset ISTIO_META_DNS_CAPTURE";
-            findings.push(Finding::error(Reason::MeshCapturesDNS, fault, remedy));
-        }
+        let hidden = |(control_plane, namespace): &(&str, String)| {
+            let fault = format!("a workspace hides the control plane in {control_plane} from the mesh sidecars in");
+            let remedy = format!("add `{control_plane}: {control_plane}` to the chart value defaults.shares");
+            Finding::error(Reason::MeshControlPlaneHidden, fault, remedy).about([namespace])
+        };
+        let mut findings = merged(self.hidden.iter().map(hidden));
+        let fault = "Istio answers pods' queries in the host's terms, in";
+        let remedy = "annotate the pods ambient.istio.io/dns-capture=false, or unset ISTIO_META_DNS_CAPTURE";
+        findings.extend(Finding::error(Reason::MeshCapturesDNS, fault, remedy).about_any(&self.captured));
         findings
     }
 }

@@ -1,20 +1,30 @@
 //! `dns-manager doctor`: runs every check, before or after installing.
 
 mod egress;
+mod joining;
 mod kube_proxy;
 mod mesh;
+mod names;
 mod pods;
+mod policies;
 mod rights;
+mod scope;
+mod search_path;
+mod survey;
 mod tenants;
 mod webhook;
+mod webhook_service;
 mod workspaces;
 
 use anyhow::Context;
 use clap::Parser;
-use kube::Config;
+use kube::{Config, core::Selector};
 use serde_json::json;
 
-use self::tenants::Tenants;
+use self::{
+    scope::{Candidates, Scope},
+    tenants::Tenants,
+};
 use super::{
     Cluster,
     finding::{Finding, Severity, checked, checked_all, some_of},
@@ -24,15 +34,24 @@ use super::{
     selection,
 };
 use crate::model::{
-    flags::{Feature, Flags},
+    flags::{Feature, Flags, Share, parse_share},
     membership::Rules,
     names::MANAGER,
     problem::Reason,
+    selector,
 };
 
 #[derive(clap::Args)]
 #[group(id = "doctor")]
 pub(crate) struct Options {
+    /// Say what joining would do to the namespaces that this label selector picks [default before installing: all but
+    /// the host's own, with warnings only]
+    #[arg(long, short = 'l', env = "SELECTOR", value_name = "LABELS", value_parser = selector::parse)]
+    selector: Option<Selector>,
+    /// Before installing: a share that you plan to give every workspace, beside kubernetes.default
+    #[arg(long = "share", env = "SHARE", value_name = "NAME=HOST_NAME", value_delimiter = ',')]
+    #[arg(value_parser = parse_share)]
+    shares: Vec<Share>,
     /// Before installing: the host's cluster domain that you plan to give
     #[arg(long, env = "HOST_ZONE", default_value = "cluster.local", value_name = "ZONE")]
     host_zone: dns_mapping::Zone,
@@ -50,7 +69,16 @@ impl Options {
     /// The settings that a manager installed with these flags would have.
     fn planned(&self) -> Result<Flags, clap::Error> {
         let flags = Flags::try_parse_from(["run", &format!("--host-zone={}", self.host_zone)])?;
-        Ok(Flags { rules: self.rules.clone(), gate_delay: self.gate_delay, ..flags })
+        let shares = [flags.shares.clone(), self.shares.clone()].concat();
+        Ok(Flags { rules: self.rules.clone(), gate_delay: self.gate_delay, shares, ..flags })
+    }
+
+    fn candidates(&self, is_installed: bool) -> Candidates<'_> {
+        match &self.selector {
+            Some(selector) => Candidates::Picked(selector),
+            None if is_installed => Candidates::None,
+            None => Candidates::Likely,
+        }
     }
 }
 
@@ -71,10 +99,13 @@ pub(crate) async fn run(config: Config, sync_target: String, options: Options) -
         findings.push(not_installed(&cluster).await);
     }
     match manager.as_ref().map_or(Ok(options.planned()?), Manager::flags) {
-        Ok(flags) => findings.extend(check_under(&flags, &cluster, manager.as_ref()).await),
+        Ok(flags) => {
+            let candidates = options.candidates(manager.is_some());
+            findings.extend(check_under(&flags, &cluster, manager.as_ref(), candidates).await);
+        }
         // On guessed settings, the other checks would give remedies that do harm.
         Err(unreadable) => {
-            findings.push(unreadable);
+            findings.push(*unreadable);
             match cluster.workspaces().await {
                 Ok(resources) => findings.extend(workspaces::check(&cluster, &resources).await),
                 Err(error) => findings.push(Finding::not_checked("the workspaces", &error.into())),
@@ -101,7 +132,12 @@ async fn not_installed(cluster: &Cluster) -> Finding {
 }
 
 /// The checks that depend on the manager's settings.
-async fn check_under(flags: &Flags, cluster: &Cluster, manager: Option<&Manager>) -> Vec<Finding> {
+async fn check_under(
+    flags: &Flags,
+    cluster: &Cluster,
+    manager: Option<&Manager>,
+    candidates: Candidates<'_>,
+) -> Vec<Finding> {
     let mut findings = vec![checked("rights", rights::check(cluster, flags, manager.map(Manager::account)).await)];
     findings.extend(checked_all("the host's DNS", host::dns(cluster, flags).await));
     findings.push(checked("the host's cluster domain", host::zone(cluster, &flags.nameserver.host_zone).await));
@@ -121,9 +157,27 @@ async fn check_under(flags: &Flags, cluster: &Cluster, manager: Option<&Manager>
             findings.extend(checked_all("other namespaces", workspaces::misplaced(cluster).await));
             let passed_over = selection::check(cluster, &flags.rules, &tenants.namespaces, None).await;
             findings.extend(checked_all("the selector", passed_over));
-            findings.extend(checked_all("pods and NetworkPolicies", pods::check(cluster, flags, &tenants).await));
+            findings.extend(check_namespaces(flags, cluster, &tenants, candidates).await);
         }
         Err(error) => findings.push(Finding::not_checked("the workspaces", &error)),
     }
+    findings
+}
+
+/// The checks of what is in the members and in the candidates.
+async fn check_namespaces(
+    flags: &Flags,
+    cluster: &Cluster,
+    tenants: &Tenants,
+    candidates: Candidates<'_>,
+) -> Vec<Finding> {
+    let scope = Scope::new(tenants, flags, &cluster.sync_target, candidates);
+    let survey = survey::check(cluster, flags, tenants, &scope).await;
+    let pods = pods::check(cluster, flags, tenants, &survey.overruled).await;
+    let mut findings = checked_all("pods and NetworkPolicies", pods);
+    findings.extend(joining::extent(&scope, candidates));
+    // Nobody has said that these namespaces will join, so what would break in them is no fault of the cluster's.
+    let is_guess = matches!(candidates, Candidates::Likely);
+    findings.extend(survey.findings.into_iter().map(|finding| finding.only_warning_if(is_guess)));
     findings
 }

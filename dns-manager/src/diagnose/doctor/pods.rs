@@ -7,11 +7,11 @@ use dns_gate::PodDns;
 use k8s_openapi::api::{core::v1::Pod, networking::v1::NetworkPolicy};
 use kube::{ResourceExt, api::ListParams};
 
-use super::{egress, mesh::Meshes, tenants::Tenants, webhook};
+use super::{egress, mesh::Meshes, search_path::SearchPaths, tenants::Tenants, webhook};
 use crate::{
     diagnose::{
         Cluster,
-        finding::{Finding, Severity, some_of},
+        finding::{Finding, Severity},
         host,
     },
     model::{
@@ -25,9 +25,9 @@ use crate::{
 
 /// `suspects` names the other webhooks that may have changed the pods.
 fn finding(asks: Asks, pods: &[String], admission: bool, suspects: &str) -> Finding {
-    const RECREATE: &str = "recreate them; a pod's DNS settings cannot change";
-    let these = |what: &str| format!("these pods {what}: {}", some_of(pods));
-    match asks {
+    const RECREATE: &str = "recreate them, as `dns-manager restart --all` does; a pod's DNS settings cannot change";
+    let these = |what: &str| format!("these pods {what}");
+    let finding = match asks {
         Asks::TheHost if admission => {
             let fault =
                 these("use the host's DNS, having started before their namespace joined, or without the webhook");
@@ -49,10 +49,17 @@ fn finding(asks: Asks, pods: &[String], admission: bool, suspects: &str) -> Find
             RECREATE,
         ),
         Asks::ItsNameserver => Finding::ok("PodsServed", these("use their workspace's nameserver")),
-    }
+    };
+    finding.about(pods)
 }
 
-pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants) -> anyhow::Result<Vec<Finding>> {
+/// `overruled` are the NetworkPolicies that another kind of policy makes up for.
+pub(super) async fn check(
+    cluster: &Cluster,
+    flags: &Flags,
+    tenants: &Tenants,
+    overruled: &BTreeSet<String>,
+) -> anyhow::Result<Vec<Finding>> {
     let port = flags.nameserver.port;
     let mut policies = BTreeMap::<String, Vec<NetworkPolicy>>::new();
     for policy in list::filter_map(&cluster.all::<NetworkPolicy>(), ListParams::default(), Some).await? {
@@ -62,6 +69,10 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants) -
         let Some((workspace, policies)) = tenants.members.get(namespace).zip(policies.get(namespace)) else {
             return Vec::new();
         };
+        // Until a manager takes the workspace up there is no nameserver to reach, and no companion.
+        if tenants.resource_of(namespace).is_none() {
+            return Vec::new();
+        }
         let home = &tenants.sync_target_labels;
         let pool = tenants.resource_of(namespace).and_then(|resource| egress::Target::pool(resource, home));
         egress::blockers(
@@ -76,6 +87,7 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants) -
     let mut gated = Vec::new();
     let mut left_to_liqo = Vec::new();
     let mut meshes = Meshes::default();
+    let mut search_paths = SearchPaths::default();
     let host_dns = host::dns_addresses(cluster, flags).await?;
     let examine = |pod: Pod| {
         if pod.metadata.deletion_timestamp.is_some() {
@@ -93,6 +105,9 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants) -
         meshes.examine(&pod, &tenants.settings_of(&namespace, flags)?);
         let nameservers = parse_all(&resource.status.as_ref()?.nameservers);
         let asks = DnsChoice::of(&pod)?.asks(&nameservers, |address| host_dns.contains(&address))?;
+        if asks == Asks::ItsNameserver {
+            search_paths.examine(&pod, resource.status.as_ref()?);
+        }
         Some((asks, format!("{namespace}/{}", pod.name_any())))
     };
     let unfinished = ListParams::default().fields(pod::UNFINISHED);
@@ -109,29 +124,32 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants) -
     let mut findings: Vec<_> =
         groups.iter().map(|(asks, pods)| finding(*asks, pods, flags.admission.enabled, &suspects)).collect();
     findings.extend(meshes.findings());
+    findings.extend(search_paths.findings());
     if !left_to_liqo.is_empty() {
-        let fault = format!("these pods keep the host's DNS, since Liqo may offload them: {}", some_of(&left_to_liqo));
+        let fault = "these pods keep the host's DNS, since Liqo may offload them";
         let remedy = "to have them served, set their namespace's podOffloadingStrategy to Local and recreate them";
-        findings.push(Finding::warning(Reason::PodsLeftToLiqo, fault, remedy));
+        findings.push(Finding::warning(Reason::PodsLeftToLiqo, fault, remedy).about(left_to_liqo));
     }
     if !gated.is_empty() {
-        let message = format!("these pods wait behind the scheduling gate: {}", some_of(&gated));
+        let message = "these pods wait behind the scheduling gate";
         let remedy = if flags.admission.enabled {
             "if that lasts, `kubectl describe pod` shows why"
         } else {
             "run `dns-manager retire admission`"
         };
-        findings.push(Finding::warning(Reason::PodsGated, message, remedy));
+        findings.push(Finding::warning(Reason::PodsGated, message, remedy).about(gated));
     }
+    blockers.retain(|policy| !overruled.contains(policy));
     if !blockers.is_empty() {
-        let message = format!("these NetworkPolicies cut pods off from their nameserver: {}", some_of(&blockers));
+        let message = "these NetworkPolicies cut pods off from their nameserver";
         let pods = format!("the pods labelled app.kubernetes.io/name=dns-server in namespace {}", cluster.sync_target);
         let remedy = format!("allow egress on UDP and TCP port {port} to {pods}");
-        findings.push(Finding::error(Reason::PolicyBlocksDNS, message, remedy));
+        findings.push(Finding::error(Reason::PolicyBlocksDNS, message, remedy).about(blockers));
     }
-    if findings.iter().all(|finding| finding.severity == Severity::Ok) {
-        findings
-            .push(Finding::ok("Pods", "no pod has a missing or stale nameserver, and no NetworkPolicy cuts one off"));
+    let has_examined_any = tenants.members.keys().any(|namespace| tenants.resource_of(namespace).is_some());
+    if has_examined_any && findings.iter().all(|finding| finding.severity == Severity::Ok) {
+        let message = "no member's pod has a missing or stale nameserver, and no ordinary NetworkPolicy cuts one off";
+        findings.push(Finding::ok("Pods", message));
     }
     Ok(findings)
 }

@@ -1,14 +1,14 @@
 //! Checks of rights: the manager's or, before there is one, ours to install it.
 
 use daemon::access;
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::{
+    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+    core::v1::ServiceAccount,
+};
 use kube::api::PostParams;
 
 use crate::{
-    diagnose::{
-        Cluster,
-        finding::{Finding, some_of},
-    },
+    diagnose::{Cluster, finding::Finding},
     model::{
         flags::{Feature, Flags},
         names::ISOLATION_POLICY,
@@ -23,6 +23,13 @@ const MAINTAIN: &[&str] = &["watch", "create", "update", "delete"];
 
 /// `account` is the manager's ServiceAccount.
 pub(super) async fn check(cluster: &Cluster, flags: &Flags, account: Option<&str>) -> anyhow::Result<Finding> {
+    if let Some(account) = account
+        && is_gone(cluster, account).await
+    {
+        let fault = format!("the manager's ServiceAccount {}/{account} does not exist", cluster.sync_target);
+        let remedy = "apply the chart again to restore it, and restart the manager's pods for their new tokens";
+        return Ok(Finding::error(Reason::MissingRights, fault, remedy));
+    }
     let (who, needed, remedy) = match account {
         Some(_) => ("the manager", to_run(flags, &cluster.sync_target), "upgrade the chart to restore its roles"),
         None => ("this kubeconfig", to_install(&cluster.sync_target), "install as a cluster administrator"),
@@ -36,8 +43,13 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, account: Option<&str
     Ok(if missing.is_empty() {
         Finding::ok("Rights", format!("{who} has the rights that it needs"))
     } else {
-        Finding::error(Reason::MissingRights, format!("{who} may not {}", some_of(&missing)), remedy)
+        Finding::error(Reason::MissingRights, format!("{who} may not"), remedy).about(missing)
     })
+}
+
+/// A review allows an account's name whether or not the account exists.
+async fn is_gone(cluster: &Cluster, account: &str) -> bool {
+    matches!(cluster.within::<ServiceAccount>(&cluster.sync_target).get_metadata_opt(account).await, Ok(None))
 }
 
 fn to_run(flags: &Flags, sync_target: &str) -> Vec<ResourceAttributes> {
@@ -90,7 +102,10 @@ fn rights(verbs: &[&str], group: &str, resource: &str, namespace: &str) -> Vec<R
 async fn is_allowed(cluster: &Cluster, account: Option<&str>, right: ResourceAttributes) -> kube::Result<bool> {
     let Some(account) = account else { return Ok(access::may(&cluster.client, right).await? == Some(true)) };
     let user = Some(format!("system:serviceaccount:{}:{account}", cluster.sync_target));
-    let spec = SubjectAccessReviewSpec { user, resource_attributes: Some(right), ..Default::default() };
+    // A review adds no groups by itself, and a right may have been given to one of the account's.
+    let of_namespace = format!("system:serviceaccounts:{}", cluster.sync_target);
+    let groups = Some(vec!["system:authenticated".into(), "system:serviceaccounts".into(), of_namespace]);
+    let spec = SubjectAccessReviewSpec { user, groups, resource_attributes: Some(right), ..Default::default() };
     let review = SubjectAccessReview { spec, ..Default::default() };
     let status = cluster.all().create(&PostParams::default(), &review).await?.status;
     Ok(status.is_some_and(|status| status.allowed))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dns_gate::WorkspaceDNS;
+use dns_gate::{WorkspaceDNS, WorkspaceDNSSpec};
 use kube::{ResourceExt, api::ObjectMeta};
 
 use crate::{
@@ -64,9 +64,12 @@ impl Tenants {
 
     /// A member namespace's workspace's settings.
     pub(super) fn settings_of(&self, namespace: &str, flags: &Flags) -> Option<Settings> {
-        let resource = self.resource_of(namespace)?;
-        let layers = Layers { resource: &resource.spec, annotation: self.annotations.get(&resource.name_any()) };
-        Some(Settings::resolve(flags, &layers.merged()))
+        Some(Settings::resolve(flags, &self.spec_of(self.resource_of(namespace)?)))
+    }
+
+    /// What a workspace's WorkspaceDNS and its annotation say together.
+    pub(super) fn spec_of(&self, resource: &WorkspaceDNS) -> WorkspaceDNSSpec {
+        Layers { resource: &resource.spec, annotation: self.annotations.get(&resource.name_any()) }.merged()
     }
 
     pub(super) fn a_ready_namespace(&self) -> Option<&str> {

@@ -6,14 +6,14 @@ use daemon::network_policy::selects;
 use k8s_openapi::{
     api::{
         admissionregistration::v1::{MatchCondition, MutatingWebhook, MutatingWebhookConfiguration},
-        core::v1::Pod,
+        core::v1::{Pod, Service},
     },
     jiff::Timestamp,
 };
 use kube::api::{ListParams, PostParams};
 use serde_json::json;
 
-use super::tenants::Tenants;
+use super::{tenants::Tenants, webhook_service};
 use crate::{
     diagnose::{
         Cluster,
@@ -53,6 +53,16 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants) -
             vec![checked("the webhook's certificate", certificate(cluster, flags, &configuration).await)]
         }
     };
+    let pod_port = flags.admission.webhook_listen.port();
+    match cluster.within::<Service>(&cluster.sync_target).get_opt(names::MANAGER).await {
+        Ok(service) => {
+            if let Some(fault) = webhook_service::fault(service.as_ref(), &cluster.sync_target, pod_port) {
+                findings.push(fault);
+                return Ok(findings);
+            }
+        }
+        Err(error) => findings.push(Finding::not_checked("the webhook's Service", &error.into())),
+    }
     if let Some(namespace) = tenants.a_ready_namespace() {
         findings.push(checked("a dry-run pod", try_pod(cluster, tenants, namespace).await));
     }
@@ -124,12 +134,11 @@ async fn try_pod(cluster: &Cluster, tenants: &Tenants, namespace: &str) -> anyho
             format!("a dry-run pod in {namespace} gets no DNS settings"),
             "compare the namespace's labels with the webhook's namespaceSelector, and check the manager's rights",
         ),
-        Err(kube::Error::Api(status)) if status.message.contains(names::WEBHOOK) => Finding::error(
-            Reason::WebhookUnreachable,
-            status.message,
-            "let the API server reach the manager's pods on admission.port (10250 on a private GKE cluster); \
-             with konnectivity, admission.peers must name its agents' pods",
-        ),
+        Err(kube::Error::Api(status)) if status.message.contains(names::WEBHOOK) => {
+            let has_ready_endpoint = cluster.is_serving(&cluster.sync_target, names::MANAGER).await? == Some(true);
+            let remedy = webhook_service::remedy(&status.message, has_ready_endpoint, &cluster.sync_target);
+            Finding::error(Reason::WebhookUnreachable, status.message, remedy)
+        }
         Err(error) => return Err(error.into()),
     })
 }

@@ -4,12 +4,7 @@ use dns_gate::WorkspaceDNS;
 use kube::ResourceExt;
 
 use crate::{
-    diagnose::{
-        Cluster, conditions,
-        finding::{Finding, some_of},
-        manager,
-        nameserver::Nameserver,
-    },
+    diagnose::{Cluster, conditions, finding::Finding, manager, nameserver::Nameserver},
     model::problem::Reason,
 };
 
@@ -32,6 +27,9 @@ pub(super) async fn check(cluster: &Cluster, resources: impl IntoIterator<Item =
             Err(error) => findings.push(Finding::not_checked(&format!("the nameserver of {id}"), &error)),
         }
     }
+    let message = "these workspaces were judged by their conditions alone, and `explain` would ask their pods too";
+    let others = resources.iter().skip(EXAMINED).map(|resource| resource.name_any());
+    findings.extend(Finding::ok("Nameservers", message).about_any(others));
     findings
 }
 
@@ -41,16 +39,9 @@ pub(super) async fn misplaced(cluster: &Cluster) -> anyhow::Result<Vec<Finding>>
     let mut sync_targets = manager::sync_targets(cluster).await?;
     sync_targets.push(cluster.sync_target.clone());
     let unseen = resources.iter().filter(|resource| resource.status.is_none()).map(daemon::watch::key);
-    let names = some_of(
-        unseen.filter(|(namespace, _)| !sync_targets.contains(namespace)).map(|key| format!("{}/{}", key.0, key.1)),
-    );
-    if names.is_empty() {
-        return Ok(Vec::new());
-    }
-    let message = format!("these WorkspaceDNS objects have no effect, since no manager runs beside them: {names}");
-    Ok(vec![Finding::warning(
-        Reason::MisplacedWorkspaceDNS,
-        message,
-        format!("move them to namespace {}", cluster.sync_target),
-    )])
+    let names = unseen.filter(|(namespace, _)| !sync_targets.contains(namespace));
+    let message = "these WorkspaceDNS objects have no effect, since no manager runs beside them";
+    let remedy = format!("move them to namespace {}", cluster.sync_target);
+    let finding = Finding::warning(Reason::MisplacedWorkspaceDNS, message, remedy);
+    Ok(Vec::from_iter(finding.about_any(names.map(|(namespace, name)| format!("{namespace}/{name}")))))
 }

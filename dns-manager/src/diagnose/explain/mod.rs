@@ -35,6 +35,9 @@ use super::{
 };
 use crate::model::{layers::Layers, problem::Reason, rows::SliceRow};
 
+/// How many ExternalNames in a row are followed. They may also lead in a circle.
+const MOST_ALIASES: usize = 8;
+
 #[derive(clap::Args)]
 #[group(id = "explain")]
 pub(crate) struct Options {
@@ -92,6 +95,9 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
     let mut steps: Vec<Step> = Vec::new();
     for name in &names {
         let mut step = tracer.trace(name, host_service(&cluster, tracer.service_behind(name)).await?);
+        if let Some(fault) = fault_behind_alias(&cluster, &tracer, &step).await? {
+            step.fault = Some(fault);
+        }
         match nameserver.ask(name, kind).await {
             Ok(reply) => reply.iter().for_each(|reply| step.record(reply)),
             Err(error) if steps.is_empty() => findings.push(Finding::not_checked("the nameserver's answer", &error)),
@@ -130,6 +136,24 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
         "steps": steps,
     });
     options.output.print(text, report, &findings)
+}
+
+/// What is wrong further along, where an ExternalName leads to a name that the workspace sees.
+async fn fault_behind_alias(cluster: &Cluster, tracer: &Tracer<'_>, step: &Step) -> kube::Result<Option<Finding>> {
+    let is_error = |fault: &Finding| fault.severity == Severity::Error;
+    if step.fault.as_ref().is_some_and(is_error) {
+        return Ok(None);
+    }
+    let mut target = step.alias_for.clone();
+    for _ in 0..MOST_ALIASES {
+        let Some(name) = target else { break };
+        let next = tracer.trace(&name, host_service(cluster, tracer.service_behind(&name)).await?);
+        if let Some(fault) = next.fault.filter(is_error) {
+            return Ok(Some(Finding { message: format!("{} is an alias, and {}", step.name, fault.message), ..fault }));
+        }
+        target = next.alias_for;
+    }
+    Ok(None)
 }
 
 async fn why_absent(cluster: &Cluster, id: &WorkspaceId) -> Finding {

@@ -13,7 +13,7 @@ use crate::{
     model::{layers::Layers, problem::Reason, rows::GatedRow},
 };
 
-/// How many waiting pods are shown for each namespace.
+/// For how many of a namespace's waiting pods the reason is looked up.
 const SHOWN_PODS: usize = 5;
 
 /// What a preview has from its base. Empty for any other workspace.
@@ -70,14 +70,17 @@ pub(super) async fn waiting_pods(cluster: &Cluster, resource: &WorkspaceDNS) -> 
         let unscheduled = ListParams::default().fields("spec.nodeName=");
         let if_gated = |pod: Pod| GatedRow::of(&pod, &cluster.sync_target);
         let gated = daemon::list::filter_map(&cluster.within(namespace), unscheduled, if_gated).await?;
-        for pod in gated.into_iter().take(SHOWN_PODS) {
-            let fields = format!("involvedObject.uid={},type=Warning", pod.uid.unwrap_or_default());
+        for pod in gated.iter().take(SHOWN_PODS) {
+            let fields = format!("involvedObject.uid={},type=Warning", pod.uid.as_deref().unwrap_or_default());
             let events = cluster.within::<Event>(namespace).list(&ListParams::default().fields(&fields)).await?;
             let latest = events.into_iter().max_by_key(|event| event.event_time.clone());
             let cause = latest.and_then(|event| event.message).unwrap_or("it has waited for only a moment".into());
             let message = format!("pod {namespace}/{} is gated: {cause}", pod.name).replace(char::is_control, " ");
             findings.push(Finding::warning(Reason::PodsGated, message, "it starts by itself once that is mended"));
         }
+        let others = gated.iter().skip(SHOWN_PODS).map(|pod| format!("{namespace}/{}", pod.name));
+        let remedy = "`kubectl describe pod` shows why";
+        findings.extend(Finding::warning(Reason::PodsGated, "these pods are gated too", remedy).about_any(others));
     }
     Ok(findings)
 }

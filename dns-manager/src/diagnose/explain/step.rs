@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use dns_mapping::WorkspaceName;
 use hickory_proto::op::{Message, ResponseCode};
 use serde::Serialize;
 
@@ -37,6 +38,9 @@ pub(super) struct Step {
     /// Whether those objects say that it has records.
     #[serde(skip)]
     pub(super) expected: bool,
+    /// Its target, if it is an ExternalName's.
+    #[serde(skip)]
+    pub(super) alias_for: Option<WorkspaceName>,
 }
 
 impl Step {

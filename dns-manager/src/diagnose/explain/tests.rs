@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::*;
 
-/// Namespace `shop` has the Services `web`, `idle` and `alias`. The nameserver gives `code` for `reached` and
-/// NXDOMAIN for any other name.
+/// Namespace `shop` has the Services `web`, `idle`, `alias` and `route`. The nameserver gives `code` for `reached`
+/// and NXDOMAIN for any other name.
 fn cause(name: &str, reached: &str, code: &str) -> String {
     let view = View { mapping: Mapping::parse([("shop", "h1"), ("api.flat", "api-x.h2")]).0, ..View::default() };
     let resource = WorkspaceDNS::new("a", Default::default());
@@ -24,7 +24,8 @@ fn cause(name: &str, reached: &str, code: &str) -> String {
     let service = |(namespace, name): (String, String)| {
         let spec: Option<Value> = match name.as_str() {
             "web" | "idle" => Some(json!({})),
-            "alias" => Some(json!({"externalName": "db.data.svc.cluster.local"})),
+            "alias" => Some(json!({"externalName": "db.example.com"})),
+            "route" => Some(json!({"externalName": "gateway.platform.svc.cluster.local"})),
             _ => None,
         };
         let found = spec.map(|spec| serde_json::from_value(json!({"spec": spec})).unwrap());
@@ -57,6 +58,8 @@ fn the_verdict_is_on_the_name_that_was_meant_and_not_on_the_search_paths_acciden
         ("db.flat", "", "NXDOMAIN", "UnmappedService"),
         ("alias", "alias.shop.svc", "NODATA", "ExternalName"),
         ("alias", "alias.shop.svc", "NOERROR", "Resolves"),
+        ("route", "route.shop.svc", "NODATA", "ExternalNameHidden"),
+        ("route", "", "NXDOMAIN", "ExternalNameHidden"),
         ("pay.example", "pay.example.", "NOERROR", "Resolves"),
         ("v2.pay.example", "v2", "NODATA", "MissingService"),
         ("www.example.com", "", "NXDOMAIN", "NoSuchName"),

@@ -16,7 +16,10 @@ use super::{
     step::{Likelihood, Step},
 };
 use crate::{
-    diagnose::finding::{Finding, some_of},
+    diagnose::{
+        finding::{Finding, some_of},
+        share::ServiceName,
+    },
     model::{
         labels::{NAME, NAMESPACE},
         layers::Layers,
@@ -107,7 +110,11 @@ impl Tracer<'_> {
                 step.likelihood = likelihood(zone);
                 // `svc` or `pod` is the label next to the zone, and the namespace is the one before it.
                 let namespace = name.iter().nth(depth(zone).saturating_sub(2)).unwrap_or_default();
-                self.hide(&mut step, &namespace.escape_ascii().to_string());
+                self.hide(
+                    &mut step,
+                    &namespace.escape_ascii().to_string(),
+                    ServiceName::hidden_behind(name, self.view),
+                );
             }
             Route::Local(Local::Impossible, _) => step.route = "no cluster has a name of this form".into(),
             Route::Local(local, _) => {
@@ -120,6 +127,9 @@ impl Tracer<'_> {
                 if let Some(service) = service {
                     let is_of_base = self.base.namespaces.contains_key(&service.namespace);
                     inspect(&mut step, service, is_of_base);
+                    if let Some(fault) = self.hidden_target(&step) {
+                        step.fault = Some(fault);
+                    }
                 }
             }
         }
@@ -139,6 +149,15 @@ impl Tracer<'_> {
         step
     }
 
+    /// The nameserver follows an ExternalName in the workspace's terms, where its target may be hidden.
+    fn hidden_target(&self, step: &Step) -> Option<Finding> {
+        let target = step.alias_for.as_ref()?;
+        let hidden = ServiceName::hidden_behind(target, self.view)?;
+        let fault = format!("{} is an ExternalName for {target}, which is hidden, so it has no address", step.name);
+        let remedy = hidden.remedy(&self.resource.name_any());
+        Some(Finding::error(Reason::ExternalNameHidden, fault, remedy).adding(hidden.share()))
+    }
+
     fn darkness(&self, name: &WorkspaceName) -> Option<Finding> {
         let status = self.resource.status.as_ref().filter(|status| status.base.is_some())?;
         let text = name.to_string();
@@ -150,17 +169,21 @@ impl Tracer<'_> {
         preview::darkness(&format!("{service}.{namespace}"), self.layers, self.dark)
     }
 
-    fn hide(&self, step: &mut Step, namespace: &str) {
+    fn hide(&self, step: &mut Step, namespace: &str, service: Option<ServiceName>) {
         let known = namespaces(self.view);
+        let share = service.map_or(format!("`{namespace}: {namespace}`"), |service| format!("`{service}: {service}`"));
         let (cause, why, remedy) = if known.contains(namespace) {
             let why = format!("namespace {namespace} is mapped only Service by Service, and no entry has this one");
-            let remedy = format!("correct the name, or give the host's Service the labels {NAME} and {NAMESPACE}");
+            let remedy = format!(
+                "correct the name, give the host's Service the labels {NAME} and {NAMESPACE}, \
+                 or add {share} to spec.shares"
+            );
             (Reason::UnmappedService, why, remedy)
         } else {
             let workspace = self.resource.spec.workspace.clone().unwrap_or_else(|| self.resource.name_any());
             let remedy = format!(
                 "make its host namespace a member of workspace {workspace} under that name, \
-                 or add it to spec.shares; mapped now: {}",
+                 or add {share} to spec.shares; mapped now: {}",
                 some_of(known)
             );
             (Reason::UnmappedNamespace, format!("the mapping has no namespace {namespace}"), remedy)
@@ -229,6 +252,7 @@ fn inspect(step: &mut Step, HostService { namespace, name, found, serving, unrea
     let names_the_service = step.likelihood == Likelihood::ServiceName;
     step.likelihood = Likelihood::ExistingService;
     if let Some(target) = spec.external_name {
+        step.alias_for = target.parse().ok();
         step.service =
             Some(format!("{shown} is an ExternalName for {target}, which is a name in the workspace's terms"));
         let remedy = format!("run `dns-manager explain` for {}.", target.trim_end_matches('.'));

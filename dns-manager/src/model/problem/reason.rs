@@ -119,6 +119,15 @@ pub(crate) enum Reason {
     WebhookUnreachable,
     WrongHostZone,
     WrongPodNetwork,
+    ExternalNameHidden,
+    HostsTargetHidden,
+    NameHidden,
+    NoNamespaceExamined,
+    OtherPolicyBlocksDNS,
+    PodWithStaleSearchPath,
+    PodsToRecreate,
+    PolicyBlocksNameserver,
+    PolicyLearnsFromHostDNS,
 }
 
 impl Reason {

@@ -35,6 +35,7 @@ remedies! {
     AllowPods: "raise the quota or allow them",
     AnnotateBase: "give the base its settings again, or the annotation `{}` if it is to have none",
     AnnotateAnother: "annotate another member; to clear the settings, then remove that annotation",
+    AwaitAddress: "wait, since the API server frees such an address by itself, mostly within a minute or two",
     CheckMarks: "check the namespaces' labels",
     CheckRights: "check the manager's rights and settings",
     Correct: "correct it",
@@ -52,6 +53,8 @@ remedies! {
     FreeAddress: "free the address, or set workspacedns.dev/addresses to \"\" on the ConfigMap of that name and \
         restart the workspace's pods",
     FreePorts: "wait until ports have rested, or serve more workspaces from another sync-target namespace",
+    GiveAddressUp: "set workspacedns.dev/addresses to \"\" on the ConfigMap of that name, and restart the workspace's \
+        pods",
     RaiseQuota: "raise the ResourceQuota",
     Reconnect: "read its log, and let it reach the API server (see the chart value network.apiServerByPort)",
     RecreatePod: "delete it and create it again, since a pod's DNS settings cannot change",

@@ -1,0 +1,60 @@
+//! One pass over the pods of the members and of the candidates, for the checks of their policies and their names.
+
+use daemon::list;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{ResourceExt, api::ListParams};
+
+use super::{
+    joining::Joining,
+    names::{self, Mentions},
+    policies::{self, Clients, Outcome},
+    scope::Scope,
+    tenants::Tenants,
+};
+use crate::{
+    diagnose::{
+        Cluster,
+        finding::{Finding, checked_all},
+        host,
+    },
+    model::{flags::Flags, pod},
+};
+
+pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants, scope: &Scope) -> Outcome {
+    if scope.places.is_empty() {
+        return Outcome::default();
+    }
+    let mut findings = Vec::new();
+    let mut mentions = Mentions::new(&flags.nameserver.host_zone);
+    if let Err(error) = mentions.read_configmaps(cluster, scope).await {
+        findings.push(Finding::not_checked("the names in ConfigMaps", &error.into()));
+    }
+    // Without the addresses, a pod that names the host's DNS is only listed under another heading.
+    let host_dns = host::dns_addresses(cluster, flags).await.unwrap_or_default();
+    let mut clients = Clients::default();
+    let mut joining = Joining::default();
+    let examine = |pod: Pod| {
+        let place = scope.places.get(&pod.namespace()?)?;
+        if pod.metadata.deletion_timestamp.is_none() {
+            clients.add(&pod);
+            if place.is_candidate {
+                mentions.add(&pod);
+            }
+            if !place.is_served {
+                joining.examine(&pod, place, &host_dns);
+            }
+        }
+        None::<()>
+    };
+    if let Err(error) = list::filter_map(&cluster.all(), ListParams::default().fields(pod::UNFINISHED), examine).await {
+        findings.push(Finding::not_checked("the pods that run now", &error.into()));
+    }
+    let mut outcome = policies::check(cluster, flags, tenants, scope, clients).await.unwrap_or_else(|error| Outcome {
+        findings: vec![Finding::not_checked("the network policies", &error)],
+        ..Outcome::default()
+    });
+    outcome.findings.append(&mut findings);
+    outcome.findings.extend(joining.findings());
+    outcome.findings.extend(checked_all("hidden names", names::check(cluster, flags, scope, &mentions).await));
+    outcome
+}
