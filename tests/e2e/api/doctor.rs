@@ -180,9 +180,10 @@ fn an_external_name_whose_target_is_hidden_is_named_with_the_share_to_add() {
 fn the_charts_own_rights_are_enough_under_any_values_and_a_lost_one_is_named() {
     let release = Release::prepare("rights");
     for values in [
-        json!({"admission": {"enabled": false}, "isolation": {"mode": "disabled"}}),
+        json!({"admission": {"enabled": false}, "network": {"companionPolicies": false}}),
         json!({"admission": {"enabled": false}, "isolation": {"mode": "opt-in"}}),
         json!({"admission": {"enabled": true}, "isolation": {"mode": "opt-out"}}),
+        json!({"network": {"companionPolicies": true}}),
     ] {
         release.set_values(values);
         assert_eq!(the_one(&release, "doctor", "Rights")["severity"], "ok");

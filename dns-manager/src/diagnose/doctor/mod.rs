@@ -52,6 +52,10 @@ pub(crate) struct Options {
     #[arg(long = "share", env = "SHARE", value_name = "NAME=HOST_NAME", value_delimiter = ',')]
     #[arg(value_parser = parse_share)]
     shares: Vec<Share>,
+    /// Before installing: whether you plan to let the manager keep companions for the tenants' NetworkPolicies
+    #[arg(long, env = "COMPANION_POLICIES", value_name = "BOOL", default_value_t = true)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", action = clap::ArgAction::Set)]
+    companion_policies: bool,
     /// Before installing: the host's cluster domain that you plan to give
     #[arg(long, env = "HOST_ZONE", default_value = "cluster.local", value_name = "ZONE")]
     host_zone: dns_mapping::Zone,
@@ -68,7 +72,8 @@ pub(crate) struct Options {
 impl Options {
     /// The settings that a manager installed with these flags would have.
     fn planned(&self) -> Result<Flags, clap::Error> {
-        let flags = Flags::try_parse_from(["run", &format!("--host-zone={}", self.host_zone)])?;
+        let mut flags = Flags::try_parse_from(["run", &format!("--host-zone={}", self.host_zone)])?;
+        flags.network.companion_policies = self.companion_policies;
         let shares = [flags.shares.clone(), self.shares.clone()].concat();
         Ok(Flags { rules: self.rules.clone(), gate_delay: self.gate_delay, shares, ..flags })
     }

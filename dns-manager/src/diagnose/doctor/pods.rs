@@ -7,7 +7,7 @@ use dns_gate::PodDns;
 use k8s_openapi::api::{core::v1::Pod, networking::v1::NetworkPolicy};
 use kube::{ResourceExt, api::ListParams};
 
-use super::{egress, mesh::Meshes, search_path::SearchPaths, tenants::Tenants, webhook};
+use super::{egress, mesh::Meshes, policies, search_path::SearchPaths, tenants::Tenants, webhook};
 use crate::{
     diagnose::{
         Cluster,
@@ -142,9 +142,13 @@ pub(super) async fn check(
     blockers.retain(|policy| !overruled.contains(policy));
     if !blockers.is_empty() {
         let message = "these NetworkPolicies cut pods off from their nameserver";
-        let pods = format!("the pods labelled app.kubernetes.io/name=dns-server in namespace {}", cluster.sync_target);
-        let remedy = format!("allow egress on UDP and TCP port {port} to {pods}");
-        findings.push(Finding::error(Reason::PolicyBlocksDNS, message, remedy).about(blockers));
+        let remedy = if flags.network.companion_policies {
+            "if those pods are to have DNS, allow them the host's, so that the policy gets a companion, or add this"
+        } else {
+            "set the chart value network.companionPolicies to true, or add this to each"
+        };
+        let rule = policies::ordinary_egress(&cluster.sync_target, port);
+        findings.push(Finding::error(Reason::PolicyBlocksDNS, message, remedy).about(blockers).adding(rule));
     }
     let has_examined_any = tenants.members.keys().any(|namespace| tenants.resource_of(namespace).is_some());
     if has_examined_any && findings.iter().all(|finding| finding.severity == Severity::Ok) {

@@ -1,5 +1,7 @@
 //! Checks of rights: the manager's or, before there is one, ours to install it.
 
+use std::collections::BTreeSet;
+
 use daemon::access;
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
@@ -34,10 +36,10 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, account: Option<&str
         Some(_) => ("the manager", to_run(flags, &cluster.sync_target), "upgrade the chart to restore its roles"),
         None => ("this kubeconfig", to_install(&cluster.sync_target), "install as a cluster administrator"),
     };
-    let mut missing = Vec::new();
+    let mut missing = BTreeSet::new();
     for right in needed {
         if !is_allowed(cluster, account, right.clone()).await? {
-            missing.push(format!("{} {}", right.verb.unwrap_or_default(), right.resource.unwrap_or_default()));
+            missing.insert(format!("{} {}", right.verb.unwrap_or_default(), right.resource.unwrap_or_default()));
         }
     }
     Ok(if missing.is_empty() {
@@ -63,6 +65,10 @@ fn to_run(flags: &Flags, sync_target: &str) -> Vec<ResourceAttributes> {
         rights(if flags.admission.enabled { &["watch", "patch"] } else { &["list"] }, "", "pods", EVERYWHERE),
         rights(&["create"], "coordination.k8s.io", "leases", sync_target),
     ]);
+    if flags.network.companion_policies {
+        needed.push(rights(MAINTAIN, "networking.k8s.io", "networkpolicies", EVERYWHERE));
+        needed.push(rights(&["watch"], "", "pods", EVERYWHERE));
+    }
     if flags.enables(Feature::Isolation) {
         needed.push(rights(&["watch", "create"], "networking.k8s.io", "networkpolicies", EVERYWHERE));
         let mut on_its_own = rights(&["update", "delete"], "networking.k8s.io", "networkpolicies", EVERYWHERE);

@@ -1,6 +1,6 @@
 //! The Services that pods name in their variables, their arguments and their ConfigMaps.
 //!
-//! A value may hold a password, so nothing of it is kept but what has the form of a Service's name. Secrets are not read.
+//! A value may hold a password, so we keep only what has the form of a Service's name. Secrets are not read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -123,6 +123,8 @@ fn in_word(word: &str, host_zone: &str) -> Option<Mention> {
     let (name, form) = match (full, word.strip_suffix(".svc")) {
         (Some(name), _) => (name, Form::Full),
         (None, Some(name)) => (name, Form::Svc),
+        // This is what is left of a name whose namespace is a variable.
+        (None, None) if word.ends_with(host_zone) => return None,
         (None, None) => (word.as_str(), Form::Short),
     };
     // An endpoint, or a port and a protocol, may stand before the Service.

@@ -31,6 +31,12 @@ pub(super) fn finding(harm: Harm, fault: &Fault<'_>, home: &Home) -> Finding {
     finding.about([&fault.policy.name]).only_warning_if(!fault.is_acute)
 }
 
+/// The egress that leads an ordinary policy's pods to the nameservers in `sync_target`, whose dedicated port is `port`.
+pub(in crate::diagnose::doctor) fn ordinary_egress(sync_target: &str, port: u16) -> Value {
+    let home = Home { name: sync_target.into(), port, ..Home::default() };
+    json!({"egress": [{"to": [nameserver_pods(&home)], "ports": ordinary_ports(&home)}]})
+}
+
 fn for_cut_off_pods(fault: &Fault<'_>, home: &Home) -> Finding {
     let dialect = fault.policy.dialect;
     let message = if fault.is_acute {
@@ -109,7 +115,7 @@ fn for_missed_answers(fault: &Fault<'_>, home: &Home) -> Finding {
 /// The egress rules that lead to the nameservers.
 fn egress(fault: &Fault<'_>, home: &Home) -> Option<Value> {
     let rules = match fault.policy.dialect {
-        Dialect::Ordinary => json!([{"to": [nameserver_pods(home)], "ports": ordinary_ports(home)}]),
+        Dialect::Ordinary => return Some(ordinary_egress(&home.name, home.port)),
         Dialect::Cilium => json!([cilium_rule(fault, home)]),
         Dialect::Calico => {
             let (key, value) = NAMESERVER_LABEL;
@@ -128,7 +134,10 @@ fn egress(fault: &Fault<'_>, home: &Home) -> Option<Value> {
 
 fn nameserver_pods(home: &Home) -> Value {
     let (key, value) = NAMESERVER_LABEL;
-    json!({"namespaceSelector": {"matchLabels": {NAMESPACE_NAME: home.name}}, "podSelector": {"matchLabels": {key: value}}})
+    json!({
+        "namespaceSelector": {"matchLabels": {NAMESPACE_NAME: home.name}},
+        "podSelector": {"matchLabels": {key: value}},
+    })
 }
 
 /// The entries that `of_protocol` gives for UDP, and then those for TCP.

@@ -35,6 +35,7 @@ pub(super) struct Nameserver {
 }
 
 /// The sync-target namespace, and the pods in it.
+#[derive(Default)]
 pub(super) struct Home {
     pub(super) name: String,
     pub(super) labels: Labels,
@@ -76,8 +77,7 @@ impl Home {
         let pooled = |number| Nameserver {
             server: Server {
                 endpoint: endpoint(pod_template::pool_labels(pool), &pool.to_string()),
-                // A pool's pods name no port.
-                ports: Port::dns(number).map(|port| Port { name: "", ..port }),
+                ports: Port::unnamed_dns(number),
             },
             mode: Mode::Pooled,
             is_in_use: seat_port.map_or(place.settings.mode == Mode::Pooled, |port| port == number),

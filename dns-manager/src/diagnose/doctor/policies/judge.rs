@@ -84,17 +84,17 @@ struct Case<'a, 'b> {
 }
 
 impl<'a> Case<'a, '_> {
-    fn packet<'c>(&'c self, server: &'c Server, port: Port) -> Packet<'c> {
+    fn packet<'c>(&'c self, server: &'c Server, port: &'c Port) -> Packet<'c> {
         Packet { direction: Direction::Egress, subject: self.pod, peer: &server.endpoint, port }
     }
 
-    fn verdict(&self, server: &Server, port: Port) -> Verdict<'a> {
+    fn verdict(&self, server: &Server, port: &Port) -> Verdict<'a> {
         Verdict::on(&self.packet(server, port), &self.policies)
     }
 
     /// The policy that sends the pod's queries for a server through Cilium's proxy, and the names that it allows.
     fn proxy_for(&self, server: &Server) -> Option<(&'a Policy, &'a Value)> {
-        let packet = self.packet(server, server.ports[0]);
+        let packet = self.packet(server, &server.ports[0]);
         self.policies.iter().find_map(|policy| {
             let mut rules = policy.egress.rules.iter().filter(|rule| rule.matches(&packet));
             Some((*policy, rules.find_map(|rule| rule.proxied_names.as_ref())?))
@@ -166,7 +166,7 @@ impl<'a> Judge<'a> {
         }
         note_ordinary_policies(&case, judgement);
         if !self.check_way_out(&case, proxy, judgement) {
-            let blocker = self.host_dns.iter().find_map(|server| case.verdict(server, server.ports[0]).blocker());
+            let blocker = self.host_dns.iter().find_map(|server| case.verdict(server, &server.ports[0]).blocker());
             if !place.is_served {
                 judgement.without_dns.extend(blocker.map(|policy| policy.name.as_str()));
             }
@@ -185,18 +185,23 @@ impl<'a> Judge<'a> {
     ) -> bool {
         for (protocol, is_udp) in [(0, true), (1, false)] {
             let servers = self.host_dns.iter().chain(case.nameservers.iter().map(|nameserver| &nameserver.server));
-            let mut verdicts = servers.map(|server| case.verdict(server, server.ports[protocol]));
+            let mut verdicts = servers.map(|server| case.verdict(server, &server.ports[protocol]));
             let Some(Verdict::Allowed(granter)) = verdicts.find(|verdict| verdict.blocker().is_none()) else {
                 return !is_udp;
             };
             let granter = proxy.map(|(policy, _)| policy).or(granter);
-            for Nameserver { server, is_in_use, .. } in &case.nameservers {
-                let Some(policy) = to_change(case.verdict(server, server.ports[protocol]), granter) else { continue };
-                // A served namespace's ordinary policies have a check of their own, against the real companions.
-                if policy.dialect != Dialect::Ordinary || !case.place.is_served {
-                    let fault = judgement.blame(Harm::CutsPodOff, policy, case.place, *is_in_use && is_udp);
-                    fault.proxied_names = fault.proxied_names.or(proxy.map(|(_, names)| names));
-                }
+            let culprit = |nameserver: &Nameserver| {
+                to_change(case.verdict(&nameserver.server, &nameserver.server.ports[protocol]), granter)
+            };
+            // What ordinary policies do to a member now is checked elsewhere, against the companions that exist.
+            let mut in_use = case.nameservers.iter().filter(|nameserver| nameserver.is_in_use).filter_map(culprit);
+            if case.place.is_served && in_use.any(|policy| policy.dialect == Dialect::Ordinary) {
+                return true;
+            }
+            for nameserver in &case.nameservers {
+                let Some(policy) = culprit(nameserver) else { continue };
+                let fault = judgement.blame(Harm::CutsPodOff, policy, case.place, nameserver.is_in_use && is_udp);
+                fault.proxied_names = fault.proxied_names.or(proxy.map(|(_, names)| names));
             }
         }
         true
@@ -209,8 +214,8 @@ impl<'a> Judge<'a> {
             let policies = self.applying_to(subject);
             let blocker =
                 |direction, peer, port| Verdict::on(&Packet { direction, subject, peer, port }, &policies).blocker();
-            let on_way_in = blocker(Direction::Ingress, case.pod, server.ports[0]);
-            let upstreams = self.host_dns.iter().map(|host| blocker(Direction::Egress, &host.endpoint, host.ports[0]));
+            let on_way_in = blocker(Direction::Ingress, case.pod, &server.ports[0]);
+            let upstreams = self.host_dns.iter().map(|host| blocker(Direction::Egress, &host.endpoint, &host.ports[0]));
             let of_every_upstream: Option<Vec<_>> = upstreams.collect();
             for policy in on_way_in.into_iter().chain(of_every_upstream.into_iter().flatten()) {
                 judgement.blame(Harm::CutsNameserverOff, policy, case.place, *is_in_use);
@@ -266,7 +271,7 @@ fn to_change<'a>(verdict: Verdict<'a>, granter: Option<&'a Policy>) -> Option<&'
 fn note_ordinary_policies<'a>(case: &Case<'a, '_>, judgement: &mut Judgement<'a>) {
     let is_let_through_by_another = |nameserver: &Nameserver| {
         let others = Vec::from_iter(case.policies.iter().copied().filter(|policy| policy.dialect != Dialect::Ordinary));
-        let packet = case.packet(&nameserver.server, nameserver.server.ports[0]);
+        let packet = case.packet(&nameserver.server, &nameserver.server.ports[0]);
         matches!(Verdict::on(&packet, &others), Verdict::Allowed(Some(_)))
             && Verdict::on(&packet, &case.policies).blocker().is_none()
     };

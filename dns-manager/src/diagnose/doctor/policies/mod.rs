@@ -6,6 +6,7 @@
 mod advice;
 mod dialect;
 mod ends;
+mod host_dns;
 mod judge;
 mod policy;
 mod read;
@@ -16,15 +17,16 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use daemon::list;
-use ipnet::IpNet;
 use k8s_openapi::api::{core::v1::Pod, networking::v1::NetworkPolicy};
 use kube::{ResourceExt, api::ListParams};
 
+pub(super) use self::advice::ordinary_egress;
 use self::{
-    ends::{Home, Server},
+    ends::Home,
+    host_dns::HostDns,
     judge::{Judge, Judgement},
     policy::Policy,
-    selector::Endpoint,
+    selector::{Endpoint, Selector},
 };
 use super::{scope::Scope, tenants::Tenants};
 use crate::{
@@ -32,7 +34,7 @@ use crate::{
         Cluster,
         finding::{Finding, merged},
     },
-    model::{flags::Flags, pod_dns::DnsChoice},
+    model::{flags::Flags, labels, names::ISOLATION_POLICY, pod_dns::DnsChoice},
 };
 
 /// The pods that use cluster DNS, by namespace. Pods that no policy can tell apart count as one.
@@ -67,7 +69,7 @@ struct Evidence {
     ordinary: Vec<NetworkPolicy>,
     others: Vec<Policy>,
     trusted_servers: Vec<String>,
-    host_dns: Vec<Server>,
+    host_dns: HostDns,
     home: Home,
     has_companions: bool,
 }
@@ -80,16 +82,17 @@ pub(super) async fn check(
     clients: Clients,
 ) -> anyhow::Result<Outcome> {
     let others = read::others(cluster, scope).await;
-    if others.policies.is_empty() && scope.places.values().all(|place| place.is_served) {
-        return Ok(Outcome { findings: others.unchecked, ..Outcome::default() });
-    }
-    let in_scope = |policy: NetworkPolicy| scope.places.contains_key(&policy.namespace()?).then_some(policy);
-    let host_dns = read::host_dns(cluster, flags, tenants).await?;
+    // Each policy is judged with the companion that it should have, in place of the one that it has.
+    let in_scope = |policy: NetworkPolicy| {
+        let is_companion = policy.labels().contains_key(labels::COMPANION_OF);
+        (!is_companion && scope.places.contains_key(&policy.namespace()?)).then_some(policy)
+    };
+    let host_dns = HostDns::read(cluster, flags, tenants).await?;
     let home = Home {
         name: cluster.sync_target.clone(),
         labels: tenants.sync_target_labels.clone(),
         port: flags.nameserver.port,
-        pod_network: flags.network.pod_cidrs.first().copied().or_else(|| neighbourhood(&host_dns)),
+        pod_network: flags.network.pod_cidrs.first().copied().or_else(|| host_dns.neighbourhood()),
     };
     let evidence = Evidence {
         ordinary: list::filter_map(&cluster.all(), ListParams::default(), in_scope).await?,
@@ -97,38 +100,34 @@ pub(super) async fn check(
         trusted_servers: others.trusted_servers,
         host_dns,
         home,
-        has_companions: true,
+        has_companions: flags.network.companion_policies,
     };
     let mut outcome = evaluate(evidence, scope, clients);
     outcome.findings.extend(others.unchecked);
     Ok(outcome)
 }
 
-/// The 256 addresses around a pod of the host's DNS. A block that holds the pod network holds them, and one that is
-/// meant for that pod alone does not.
-fn neighbourhood(host_dns: &[Server]) -> Option<IpNet> {
-    let address = host_dns.iter().find(|server| server.endpoint.service.is_some())?.endpoint.network?;
-    Some(IpNet::new(address.addr(), address.max_prefix_len() - 8).ok()?.trunc())
-}
-
 fn evaluate(evidence: Evidence, scope: &Scope, mut clients: Clients) -> Outcome {
     let Evidence { ordinary, others: mut policies, trusted_servers, host_dns, home, has_companions } = evidence;
     let mut findings = Vec::new();
     let mut accompanied = Vec::new();
+    let blocks_pick = if host_dns.has_cilium { Selector::pods().negated() } else { Selector::EVERYTHING };
     for policy in &ordinary {
         let namespace = policy.namespace().unwrap_or_default();
-        let gets_companion = has_companions && reaches_host_dns(policy, &host_dns);
+        let gets_companion = has_companions && host_dns.is_reached_by(policy);
         if gets_companion && scope.places.get(&namespace).is_some_and(|place| !place.is_served) {
             accompanied.push(format!("{namespace}/{}", policy.name_any()));
         }
-        match dialect::with_companion(policy, gets_companion.then(|| home.nameserver_pods())) {
+        // The manager keeps its own isolation policy pointed at the nameserver, as it does a companion.
+        let follows_nameserver = gets_companion || policy.name_any() == ISOLATION_POLICY;
+        match dialect::parse_ordinary(policy, follows_nameserver.then(|| home.nameserver_pods()), &blocks_pick) {
             Ok(policy) => policies.push(policy),
             Err(error) => findings.push(Finding::not_checked(&format!("{namespace}/{}", policy.name_any()), &error)),
         }
     }
     policies.push(judge::nameservers_own_policy(&home));
 
-    let judge = Judge::new(&policies, &host_dns, &home, &trusted_servers);
+    let judge = Judge::new(&policies, &host_dns.servers, &home, &trusted_servers);
     let mut judgement = Judgement::default();
     for (namespace, place) in &scope.places {
         let placed = |pod| Endpoint { namespace_labels: place.labels.clone(), network: home.pod_network, ..pod };
@@ -143,17 +142,4 @@ fn evaluate(evidence: Evidence, scope: &Scope, mut clients: Clients) -> Outcome 
     findings.extend(merged(judgement.faults.iter().map(|((harm, _), fault)| advice::finding(*harm, fault, &home))));
     let overruled = judgement.overruled.difference(&judgement.in_force).map(|name| (*name).to_owned());
     Outcome { findings, overruled: overruled.collect() }
-}
-
-fn reaches_host_dns(policy: &NetworkPolicy, host_dns: &[Server]) -> bool {
-    let Ok(policy) = dialect::with_companion(policy, None) else { return false };
-    host_dns.iter().any(|server| {
-        let packet = policy::Packet {
-            direction: policy::Direction::Egress,
-            subject: &server.endpoint,
-            peer: &server.endpoint,
-            port: server.ports[0],
-        };
-        policy.egress.rules.iter().any(|rule| rule.matches(&packet))
-    })
 }

@@ -76,12 +76,12 @@ pub(super) struct Ports {
 }
 
 impl Ports {
-    fn hold(&self, port: Port) -> bool {
+    fn hold(&self, port: &Port) -> bool {
         self.protocol.as_ref().is_none_or(|protocol| protocol.eq_ignore_ascii_case(port.protocol))
             && match &self.numbers {
                 Numbers::Any => true,
                 Numbers::Range(range) => range.contains(&port.number),
-                Numbers::Named(name) => name == port.name,
+                Numbers::Named(name) => *name == port.name,
             }
     }
 }
@@ -192,7 +192,7 @@ pub(super) struct Packet<'a> {
     pub(super) direction: Direction,
     pub(super) subject: &'a Endpoint,
     pub(super) peer: &'a Endpoint,
-    pub(super) port: Port,
+    pub(super) port: &'a Port,
 }
 
 #[derive(Clone, Copy, Debug)]

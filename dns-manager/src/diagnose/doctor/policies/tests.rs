@@ -49,9 +49,15 @@ impl World {
         let typed =
             |object: &Value| serde_json::from_value(json!({"metadata": object["metadata"], "spec": object["spec"]}));
         let named = |name: &str| [(NAMESPACE_NAME.to_owned(), name.to_owned())].into();
-        let mut host_dns = read::usual_host_dns(named("kube-system"));
-        host_dns.endpoint.network = "10.244.1.7/32".parse().ok();
-        let host_dns = vec![host_dns];
+        let mut host_dns = HostDns::default();
+        host_dns.has_cilium = self.objects.iter().any(|object| object["kind"] == "CiliumNetworkPolicy");
+        let ports = "[{name: dns, protocol: UDP, containerPort: 53}, {name: dns-tcp, containerPort: 53}]";
+        let pod = json!({
+            "metadata": {"namespace": "kube-system", "labels": {"k8s-app": "kube-dns"}},
+            "spec": {"containers": [{"name": "coredns", "ports": yaml(ports)}]},
+            "status": {"podIPs": [{"ip": "10.244.1.7"}]},
+        });
+        host_dns.add_usual(named("kube-system"), &[serde_json::from_value(pod).unwrap()]);
         let evidence = Evidence {
             ordinary: of_kind("Ordinary").map(|object| typed(object).unwrap()).collect(),
             others,
@@ -60,7 +66,7 @@ impl World {
                 name: "home".into(),
                 labels: named("home"),
                 port: 5353,
-                pod_network: neighbourhood(&host_dns),
+                pod_network: host_dns.neighbourhood(),
             },
             host_dns,
             has_companions: self.has_companions,
@@ -309,6 +315,20 @@ fn an_ordinary_policy_gets_a_companion_or_else_a_rule() {
     assert_eq!(causes(world([ordinary_dns()])), ["CompanionPolicies"]);
     assert_eq!(causes(world([ordinary("")])), ["PodsWithoutDNS"]);
     assert_found_and_mended(World { has_companions: false, ..world([ordinary_dns()]) }, "error PolicyBlocksDNS");
+}
+
+#[test]
+fn a_members_policy_that_names_only_the_dedicated_port_is_found_before_a_move() {
+    let place = || Place { is_served: true, ..Place::for_test("shop", "shop", "") };
+    let dedicated = ordinary("{ports: [{protocol: UDP, port: 5353}]}");
+    assert_found_and_mended(World { place, ..world([dedicated]) }, "warning PolicyBlocksDNS");
+    assert_eq!(World { place, ..world([ordinary_dns()]) }.summary(), "");
+}
+
+#[test]
+fn under_cilium_no_block_of_addresses_leads_to_a_nameserver() {
+    let everywhere = ordinary("{to: [{ipBlock: {cidr: 0.0.0.0/0}}]}");
+    assert_found_and_mended(world([cilium(&format!("{{{CILIUM_DNS}}}")), everywhere]), CUT);
 }
 
 #[test]

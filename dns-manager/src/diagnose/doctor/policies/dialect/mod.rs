@@ -1,4 +1,4 @@
-//! Reads each kind of policy into the one form. A policy that cannot be understood is an error, and is never guessed at.
+//! Reads each kind of policy into the one form. A policy that cannot be understood is an error, and not a guess.
 
 mod admin;
 mod calico;
@@ -10,7 +10,7 @@ mod ordinary;
 use serde_json::Value;
 
 use self::fields::Origin;
-pub(super) use self::ordinary::with_companion;
+pub(super) use self::ordinary::parse as parse_ordinary;
 use super::policy::{Dialect, Policy};
 
 /// A kind of object that holds network policies.

@@ -11,15 +11,18 @@ use crate::diagnose::doctor::policies::{
 };
 
 /// The policy's egress. `companion` picks the pods to which a companion of it leads, if it has or will get one.
-pub(in crate::diagnose::doctor::policies) fn with_companion(
+///
+/// `blocks_pick` is what an `ipBlock` can pick at all, which under Cilium is no pod.
+pub(in crate::diagnose::doctor::policies) fn parse(
     policy: &NetworkPolicy,
     companion: Option<Selector>,
+    blocks_pick: &Selector,
 ) -> anyhow::Result<Policy> {
     let namespace = policy.namespace().unwrap_or_default();
     let spec = json!(policy.spec);
     let mut egress = Side::default();
     if texts(&spec["policyTypes"]).contains(&"Egress".into()) {
-        egress = Side { isolates: true, rules: each(&spec["egress"], |listed| rule(listed, &namespace))? };
+        egress = Side { isolates: true, rules: each(&spec["egress"], |listed| rule(listed, &namespace, blocks_pick))? };
         egress.rules.extend(companion.map(|nameservers| Rule::new(Action::Allow, nameservers, Vec::new())));
     }
     let name = format!("{namespace}/{}", policy.name_any());
@@ -29,8 +32,8 @@ pub(in crate::diagnose::doctor::policies) fn with_companion(
     })
 }
 
-fn rule(rule: &Value, namespace: &str) -> anyhow::Result<Rule> {
-    let peers = each(&rule["to"], |listed| peer(listed, namespace))?;
+fn rule(rule: &Value, namespace: &str, blocks_pick: &Selector) -> anyhow::Result<Rule> {
+    let peers = each(&rule["to"], |listed| peer(listed, namespace, blocks_pick))?;
     let peer = if peers.is_empty() { Selector::EVERYTHING } else { Selector::Any(peers) };
     let ports = |port: &Value| Ports {
         protocol: Some(port["protocol"].as_str().unwrap_or("TCP").into()),
@@ -39,9 +42,9 @@ fn rule(rule: &Value, namespace: &str) -> anyhow::Result<Rule> {
     Ok(Rule::new(Action::Allow, peer, items(&rule["ports"]).iter().map(ports).collect()))
 }
 
-fn peer(peer: &Value, namespace: &str) -> anyhow::Result<Selector> {
+fn peer(peer: &Value, namespace: &str, blocks_pick: &Selector) -> anyhow::Result<Selector> {
     if let Some(block) = peer.get("ipBlock") {
-        return fields::block_with_exceptions(block);
+        return Ok(Selector::All(vec![blocks_pick.clone(), fields::block_with_exceptions(block)?]));
     }
     let namespaces = match peer.get("namespaceSelector") {
         Some(selector) => fields::namespace_selector(selector)?,
