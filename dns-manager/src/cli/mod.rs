@@ -61,7 +61,10 @@ enum Command {
     #[command(after_help = "Examples:\n  dns-manager lookups team-a\n  dns-manager lookups team-a --top 50 -o json")]
     Lookups(lookups::Options),
     /// Check a cluster, before or after installing
-    #[command(after_help = "Examples:\n  dns-manager doctor\n  dns-manager doctor --source capsule -o json")]
+    #[command(after_help = "Examples:
+  dns-manager doctor
+  dns-manager doctor --selector team=shop
+  dns-manager doctor --source capsule -o json")]
     Doctor(doctor::Options),
     /// Recreate the pods that lack their workspace's DNS settings or, when backing out, that still have them
     #[command(after_help = "Examples:\n  dns-manager restart team-a\n  dns-manager restart --all --dry-run")]

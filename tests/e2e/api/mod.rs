@@ -8,6 +8,7 @@ mod cleanup;
 mod command_line;
 mod companions;
 mod declaring;
+mod doctor;
 mod leader;
 mod platforms;
 mod repair;
