@@ -374,6 +374,14 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [get, create]
+  # To keep a companion for each of the tenants' policies that allows the host's DNS.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch, create, update, delete]
+  # To see by which labels, ports and addresses such a policy can pick the pods of the host's DNS.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [watch]
   # To lift scheduling gates, and to notice pods that missed the webhook.
   - apiGroups: [""]
     resources: [pods]
@@ -530,6 +538,7 @@ spec:
             - "--nameserver-pod={\"extraArgs\":[],\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"nodeSelector\":{},\"priorityClassName\":\"\",\"resources\":{\"limits\":{\"cpu\":\"1\",\"memory\":\"64Mi\"},\"requests\":{\"cpu\":\"5m\",\"memory\":\"16Mi\"}},\"tolerations\":[]}"
             - "--admission=true"
             - "--webhook-listen=8443"
+            - "--companion-policies=true"
             - "--isolation=disabled"
             - "--isolation-peers=[]"
             - "--metrics-peers=[]"

@@ -40,8 +40,7 @@ also_pooled!(explain_follows_a_lookup_and_names_why_one_fails);
 #[test]
 fn doctor_checks_a_cluster_before_anything_is_installed() {
     let before = Release::prepare("before").manager("doctor").out;
-    // Without a selector, it also judges the policies of the tests that run beside this one.
-    assert!(before.lines().all(|line| !line.starts_with("error") || line.contains("PolicyBlocksDNS")), "{before}");
+    assert!(before.lines().all(|line| !line.starts_with("error")), "{before}");
     assert!(
         before.contains("NotInstalled")
             && before.contains("cluster domain is cluster.local")
@@ -99,7 +98,10 @@ fn doctor_finds_what_cuts_pods_off() {
     let egress = json!([{"ports": [{"protocol": "UDP", "port": 53}]}]);
     let port_53 = json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"], "egress": egress}});
     host().apply(json!([stale, object("NetworkPolicy", &shop, "only-53", port_53)]));
-    assert_eq!(errors(&release.manager("doctor -o json")).1, ["PodWithStaleNameserver", "PolicyBlocksDNS"]);
+    becomes(vec!["PodWithStaleNameserver".to_owned()], || errors(&release.manager("doctor -o json")).1);
+    release.stop_managers();
+    within(&shop).ok("delete networkpolicies -l workspacedns.dev/companion-of");
+    names(&release, "doctor", "PolicyBlocksDNS");
     becomes(false, || Client::running(&shop, "web").is_answered_by(&address_of(&release.home, "nameserver-a")));
 }
 

@@ -42,7 +42,8 @@ fn doctor_finds_capsules_policy_and_a_hidden_mesh_and_the_recipes_mend_them() {
     meshed["spec"]["containers"][0]["name"] = json!("istio-proxy");
     let client = Client::create(meshed);
     let nameserver = release.await_gate("solar", &solar);
-    ["PolicyBlocksDNS", "MeshControlPlaneHidden"].into_iter().for_each(|cause| names(&release, "doctor", cause));
+    names(&release, "doctor", "MeshControlPlaneHidden");
+    until(|| release.manager("doctor").out, |out| out.contains("reach neither their nameserver nor the host's DNS"));
 
     let recipe = std::fs::read_to_string(repository().join("manifests/examples/capsule-egress.yaml")).unwrap();
     within(&solar)
@@ -52,5 +53,5 @@ fn doctor_finds_capsules_policy_and_a_hidden_mesh_and_the_recipes_mend_them() {
         .helm(&format!("upgrade dns {} --reuse-values -f manifests/examples/values-mesh.yaml", release.chart), "")
         .ok();
     becomes(true, || client.is_answered_by(&nameserver));
-    until(|| release.manager("doctor"), |ran| ran.code == 0);
+    until(|| release.manager("doctor"), |ran| ran.code == 0 && !ran.out.contains("PolicyBlocksDNS"));
 }

@@ -148,8 +148,11 @@ impl Move<'_> {
         if is_switched {
             return self.after_the_switch(now);
         }
-        // A workspace that does not serve has nothing to lose, and must not hold up the others.
-        if self.nameserver.endpoints.serving && !self.has_turn() && self.turn != Turn::Free {
+        // A workspace that does not serve has nothing to lose, and must not hold up the others. One whose companion
+        // cannot be written would only give its turn back.
+        let needs_turn =
+            self.nameserver.endpoints.serving && self.policies != Policies::CompanionsBehind { is_stuck: true };
+        if needs_turn && !self.has_turn() && self.turn != Turn::Free {
             return Phase::Queued;
         }
         // A pod that is being replaced still answers, though the Service has no ready endpoint.

@@ -178,7 +178,7 @@ async fn check_namespaces(
 ) -> Vec<Finding> {
     let scope = Scope::new(tenants, flags, &cluster.sync_target, candidates);
     let survey = survey::check(cluster, flags, tenants, &scope).await;
-    let pods = pods::check(cluster, flags, tenants, &survey.overruled).await;
+    let pods = pods::check(cluster, flags, tenants, &survey).await;
     let mut findings = checked_all("pods and NetworkPolicies", pods);
     findings.extend(joining::extent(&scope, candidates));
     // Nobody has said that these namespaces will join, so what would break in them is no fault of the cluster's.

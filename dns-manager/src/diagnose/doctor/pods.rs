@@ -1,13 +1,13 @@
 //! Checks of the member namespaces' pods: that each names its nameserver, and that no NetworkPolicy cuts it off.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use daemon::list;
 use dns_gate::PodDns;
 use k8s_openapi::api::{core::v1::Pod, networking::v1::NetworkPolicy};
 use kube::{ResourceExt, api::ListParams};
 
-use super::{egress, mesh::Meshes, policies, search_path::SearchPaths, tenants::Tenants, webhook};
+use super::{egress::Blockers, mesh::Meshes, policies::Outcome, search_path::SearchPaths, tenants::Tenants, webhook};
 use crate::{
     diagnose::{
         Cluster,
@@ -53,37 +53,14 @@ fn finding(asks: Asks, pods: &[String], admission: bool, suspects: &str) -> Find
     finding.about(pods)
 }
 
-/// `overruled` are the NetworkPolicies that another kind of policy makes up for.
 pub(super) async fn check(
     cluster: &Cluster,
     flags: &Flags,
     tenants: &Tenants,
-    overruled: &BTreeSet<String>,
+    survey: &Outcome,
 ) -> anyhow::Result<Vec<Finding>> {
-    let port = flags.nameserver.port;
-    let mut policies = BTreeMap::<String, Vec<NetworkPolicy>>::new();
-    for policy in list::filter_map(&cluster.all::<NetworkPolicy>(), ListParams::default(), Some).await? {
-        policies.entry(policy.namespace().unwrap_or_default()).or_default().push(policy);
-    }
-    let blockers_of = |namespace: &str, pod_labels: &BTreeMap<String, String>| {
-        let Some((workspace, policies)) = tenants.members.get(namespace).zip(policies.get(namespace)) else {
-            return Vec::new();
-        };
-        // Until a manager takes the workspace up there is no nameserver to reach, and no companion.
-        if tenants.resource_of(namespace).is_none() {
-            return Vec::new();
-        }
-        let home = &tenants.sync_target_labels;
-        let pool = tenants.resource_of(namespace).and_then(|resource| egress::Target::pool(resource, home));
-        egress::blockers(
-            policies,
-            pod_labels,
-            &pool.unwrap_or_else(|| egress::Target::nameserver(workspace, home, port)),
-        )
-    };
-    // A pod without labels stands for those that are yet to come.
-    let mut blockers: BTreeSet<_> =
-        tenants.members.keys().flat_map(|namespace| blockers_of(namespace, &BTreeMap::new())).collect();
+    let policies = list::filter_map(&cluster.all::<NetworkPolicy>(), ListParams::default(), Some).await?;
+    let mut blockers = Blockers::new(tenants, flags, &survey.host_dns, policies);
     let mut gated = Vec::new();
     let mut left_to_liqo = Vec::new();
     let mut meshes = Meshes::default();
@@ -97,7 +74,7 @@ pub(super) async fn check(
         if GatedRow::of(&pod, &cluster.sync_target).is_some() {
             gated.push(format!("{namespace}/{}", pod.name_any()));
         }
-        blockers.extend(blockers_of(&namespace, pod.labels()));
+        blockers.examine(&namespace, pod.labels());
         let resource = tenants.resource_of(&namespace)?;
         if pod.spec.as_ref().is_some_and(|spec| is_offloaded(spec) && PodDns::applies_to(spec)) {
             left_to_liqo.push(format!("{namespace}/{}", pod.name_any()));
@@ -139,17 +116,7 @@ pub(super) async fn check(
         };
         findings.push(Finding::warning(Reason::PodsGated, message, remedy).about(gated));
     }
-    blockers.retain(|policy| !overruled.contains(policy));
-    if !blockers.is_empty() {
-        let message = "these NetworkPolicies cut pods off from their nameserver";
-        let remedy = if flags.network.companion_policies {
-            "if those pods are to have DNS, allow them the host's, so that the policy gets a companion, or add this"
-        } else {
-            "set the chart value network.companionPolicies to true, or add this to each"
-        };
-        let rule = policies::ordinary_egress(&cluster.sync_target, port);
-        findings.push(Finding::error(Reason::PolicyBlocksDNS, message, remedy).about(blockers).adding(rule));
-    }
+    findings.extend(blockers.findings(&survey.overruled, &cluster.sync_target));
     let has_examined_any = tenants.members.keys().any(|namespace| tenants.resource_of(namespace).is_some());
     if has_examined_any && findings.iter().all(|finding| finding.severity == Severity::Ok) {
         let message = "no member's pod has a missing or stale nameserver, and no ordinary NetworkPolicy cuts one off";

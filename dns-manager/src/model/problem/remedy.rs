@@ -59,7 +59,7 @@ remedies! {
     RaiseQuota: "raise the ResourceQuota",
     Reconnect: "read its log, and let it reach the API server (see the chart value network.apiServerByPort)",
     RecreatePod: "delete it and create it again, since a pod's DNS settings cannot change",
-    RecreatePods: "recreate them, and if that does not help run `dns-manager doctor`",
+    RecreatePods: "recreate them, as `dns-manager restart` does, and if that does not help run `dns-manager doctor`",
     RelabelOrDelete: "relabel or delete one",
     Remove: "remove it",
     RemoveServices: "remove Services labelled workspacedns.dev/name",

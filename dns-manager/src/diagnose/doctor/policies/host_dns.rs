@@ -40,7 +40,7 @@ const SYSTEM: &str = "kube-system";
 pub(super) struct HostDns {
     pub(super) servers: Vec<Server>,
     /// The same servers in the form by which the manager decides on companions.
-    as_the_manager_sees: Vec<network_policy::Server>,
+    pub(super) as_the_manager_sees: Vec<network_policy::Server>,
     pub(super) has_cilium: bool,
 }
 

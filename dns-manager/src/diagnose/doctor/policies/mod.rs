@@ -16,7 +16,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use daemon::list;
+use daemon::{list, network_policy::Server};
 use k8s_openapi::api::{core::v1::Pod, networking::v1::NetworkPolicy};
 use kube::{ResourceExt, api::ListParams};
 
@@ -62,6 +62,8 @@ pub(super) struct Outcome {
     pub(super) findings: Vec<Finding>,
     /// The ordinary policies that cut no pod off, whatever they say, because another kind of policy lets it through.
     pub(super) overruled: BTreeSet<String>,
+    /// The servers by which the manager decides on companions.
+    pub(super) host_dns: Vec<Server>,
 }
 
 /// All that a judgement rests on.
@@ -141,5 +143,5 @@ fn evaluate(evidence: Evidence, scope: &Scope, mut clients: Clients) -> Outcome 
     findings.extend(Finding::ok("PodsWithoutDNS", without_dns).about_any(&judgement.without_dns));
     findings.extend(merged(judgement.faults.iter().map(|((harm, _), fault)| advice::finding(*harm, fault, &home))));
     let overruled = judgement.overruled.difference(&judgement.in_force).map(|name| (*name).to_owned());
-    Outcome { findings, overruled: overruled.collect() }
+    Outcome { findings, overruled: overruled.collect(), host_dns: host_dns.as_the_manager_sees }
 }
