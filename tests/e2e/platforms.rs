@@ -34,7 +34,7 @@ fn doctor_finds_capsules_policy_and_a_hidden_mesh_and_the_recipes_mend_them() {
     let solar = release.host_name("solar");
     let tenant = json!({"capsule.clastix.io/tenant": "solar"});
     host().apply(json!(release.namespace("solar", json!({"labels": tenant}))));
-    let outside = json!({"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.244.0.0/16"]}});
+    let outside = json!({"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"]}});
     let egress = json!([{"to": [outside, {"namespaceSelector": {"matchLabels": tenant}}]}]);
     let policy = json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"], "egress": egress}});
     host().apply(object("NetworkPolicy", &solar, "capsule-solar-0", policy));

@@ -89,7 +89,14 @@ impl Index {
             .filter_map(|(pod, choice)| Some((pod, self.fault_of(choice, nameservers)?)))
     }
 
-    /// One item for each such pod of any workspace.
+    /// The pods that were given another name than `name` for their namespace.
+    pub(super) fn renamed_in<'a>(&'a self, namespace: &'a str, name: &'a str) -> impl Iterator<Item = &'a String> {
+        let renamed =
+            self.dns_choices.in_namespace(namespace).filter(|(_, choice)| choice.searches_a_former_name(name));
+        renamed.map(|(pod, _)| pod)
+    }
+
+    /// One item for each pod of any workspace that does not ask its nameserver.
     pub(crate) fn unserved_pods(&self) -> Vec<Asks> {
         let mut unserved = Vec::new();
         for resource in self.resources() {

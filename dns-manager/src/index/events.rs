@@ -289,7 +289,7 @@ impl Index {
             }
             _ if *namespace == self.sync_target.namespace => [self.workspace_of_object(name), row.workspace()],
             _ => {
-                let writer = self.isolating(name, row).or_else(|| self.accompanying(row));
+                let writer = self.isolating(name, row);
                 let workspaces = self.workspace_of_namespace(namespace).into_iter().chain(writer);
                 // A workspace that the namespace has left may still keep companions there.
                 let former = self.dependents_of(&Subject::Namespace(namespace.clone()));
@@ -308,10 +308,13 @@ impl Index {
         self.pools().into_iter().map(Task::Pool).chain(self.every_workspace()).collect()
     }
 
-    /// The workspace to reconcile for a pod that came or went. One that asks its nameserver changes nothing.
+    /// The workspace to reconcile for a pod that came or went. One that has the right settings changes nothing.
     fn if_unserved(&self, namespace: &str, choice: &DnsChoice) -> Option<Task> {
-        let id = self.workspace_of_namespace(namespace)?;
-        self.fault_of(choice, &nameservers_of(&*self.resource(&id)?)).map(|_| Task::Workspace(id))
+        let Membership::Member(workspace, entry) = &self.namespace(namespace)?.membership else { return None };
+        let nameservers = nameservers_of(&*self.resource(&workspace.id)?);
+        let has_fault =
+            self.fault_of(choice, &nameservers).is_some() || choice.searches_a_former_name(entry.workspace().as_str());
+        has_fault.then(|| Task::Workspace(workspace.id.clone()))
     }
 
     fn every_workspace(&self) -> Vec<Task> {

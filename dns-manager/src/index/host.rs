@@ -81,11 +81,12 @@ impl Index {
         host
     }
 
-    /// A Service that has one of these addresses, and is not being deleted.
-    pub(crate) fn service_with(&self, addresses: &[IpAddr]) -> Option<ObjectKey> {
-        let mut living = self.services.iter().filter(|(_, service)| !service.precedence.terminating);
-        let holder = living.find(|(_, service)| service.addresses.iter().any(|own| addresses.contains(own)));
-        holder.map(|(key, _)| key.clone())
+    /// One of these addresses, if a Service other than `owner` has it and is not being deleted.
+    pub(crate) fn taken_by_another(&self, addresses: &[IpAddr], owner: &ObjectKey) -> Option<IpAddr> {
+        addresses.iter().copied().find(|address| {
+            let mut holders = self.services.group(Group::Address(*address));
+            holders.any(|(key, service)| key != owner && !service.precedence.terminating)
+        })
     }
 
     pub(super) fn node_caches(&self) -> impl Iterator<Item = &NodeCacheRow> {

@@ -23,6 +23,14 @@ impl Index {
     }
 
     pub(super) fn dns_servers(&mut self, host: &HostNetwork) -> Vec<Server> {
+        let mut services = self.flags.network.host_dns_services.iter();
+        if services.any(|(namespace, name)| self.services.get(namespace, name).is_some()) {
+            self.has_seen_dns_service = true;
+        } else if self.has_seen_dns_service {
+            // The Service is being made anew, and the policies that led to its pods still do.
+            return self.host.dns_servers.clone();
+        }
+
         let all_pods = self.system_pods.values().flat_map(|pods| pods.rows());
         let running = Vec::from_iter(all_pods.filter(|pod| is_dns_pod(pod, host)).cloned());
         // While the host's DNS is down, the policies that led to it must not lose their companions.

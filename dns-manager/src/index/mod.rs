@@ -60,6 +60,8 @@ pub(crate) struct Index {
     system_pods: BTreeMap<String, Table<SystemPodRow>>,
     /// The pods of the host's DNS, when it last had any.
     last_dns_pods: Vec<SystemPodRow>,
+    /// Whether the host's DNS has had a Service at any time since this manager started.
+    has_seen_dns_service: bool,
     node_agents: Table<NodeAgentRow>,
     nodes: Table<NodeRow>,
     service_ranges: Table<ServiceRangeRow>,
@@ -84,6 +86,7 @@ impl Index {
             host_slices: Table::default(),
             system_pods: BTreeMap::new(),
             last_dns_pods: Vec::new(),
+            has_seen_dns_service: false,
             node_agents: Table::default(),
             nodes: Table::default(),
             service_ranges: Table::default(),

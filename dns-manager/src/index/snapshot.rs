@@ -275,6 +275,7 @@ impl Index {
                 precedence: row.precedence,
                 broken,
                 unserved_pods: self.unserved_in(&host, &nameservers).map(|(pod, _)| pod.clone()).collect(),
+                renamed_pods: self.renamed_in(&host, entry.workspace().as_str()).cloned().collect(),
                 bypasses_webhook: selector.as_ref().is_some_and(|selector| !selects(selector, &row.labels)),
                 helm_release: row.helm_release.clone(),
                 settings: row.settings.clone(),

@@ -62,7 +62,7 @@ impl From<Pod> for PodRow {
             terminating: pod.metadata.deletion_timestamp.is_some(),
             last_crash: last_crash(&pod),
             app: pod.labels().get("app").cloned(),
-            pool: pod.labels().get("app").and_then(|app| Pool::named(app)),
+            pool: pool_of(&pod),
             arguments: ServerArguments::of_pod(pod.spec.as_ref()),
             revision: pod.annotations().get(labels::REVISION).cloned(),
             is_kcps: pod.spec.as_ref().is_some_and(kcp::is_kcps),
@@ -119,13 +119,19 @@ pub(crate) fn problem(pod: &Pod) -> Option<Problem> {
     }
 }
 
+fn pool_of(pod: &Pod) -> Option<Pool> {
+    Pool::named(pod.labels().get("app")?)
+}
+
 fn last_exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     [&container.state, &container.last_state].into_iter().find_map(|state| state.as_ref()?.terminated.as_ref())
 }
 
 fn crashing(pod: &Pod, exit: &ContainerStateTerminated) -> Problem {
     let log = || exit.message.iter().flat_map(|log| log.lines());
-    let last_line = log().find(|line| line.starts_with("error")).or(log().last()).or(exit.reason.as_deref());
+    // Tenants get this text in Events, and the last line that a pool's pod logged may be about another workspace.
+    let last_logged = if pool_of(pod).is_some() { None } else { log().last() };
+    let last_line = log().find(|line| line.starts_with("error")).or(last_logged).or(exit.reason.as_deref());
     let name = pod.name_any();
     let code = exit.exit_code;
     let fault = format!("pod {name} exits with code {code}: {}", last_line.unwrap_or_default());
@@ -149,6 +155,26 @@ fn last_crash(pod: &Pod) -> Option<Crash> {
             let problem =
                 Problem::new(Reason::Crashing, format!("pod {} exits and is started again", pod.name_any()), None);
             Some(Crash { at: running.started_at.as_ref()?.0, problem })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_last_line_of_a_pools_pod_is_quoted_only_if_it_is_its_fatal_error() {
+        for (app, log, expected) in [
+            ("nameserver-a", "a query", "a query"),
+            ("pool-0", "another workspace's query", "OOMKilled"),
+            ("pool-0", "error: a bad flag\nusage", "error: a bad flag"),
+        ] {
+            let pod = from_value(json!({"metadata": {"name": "p", "labels": {"app": app}}})).unwrap();
+            let exit = from_value(json!({"exitCode": 1, "reason": "OOMKilled", "message": log})).unwrap();
+            assert_eq!(crashing(&pod, &exit).message(), format!("pod p exits with code 1: {expected}"));
         }
     }
 }

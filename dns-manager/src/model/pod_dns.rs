@@ -68,6 +68,9 @@ pub(crate) enum DnsChoice {
         first: IpAddr,
         others: Box<[IpAddr]>,
         has_cluster_search: bool,
+        /// The name of its namespace in the search path that admission gave it, unless that is the host's name, which
+        /// works whatever the workspace calls the namespace. A syncer's pods have names that only the syncer knows.
+        given_name: Option<Box<str>>,
     },
 }
 
@@ -93,16 +96,21 @@ impl DnsChoice {
         let config = whole_config(spec)?;
         let (first, others) = config.nameservers.as_ref()?.split_first()?;
         let others = others.iter().filter_map(|address| address.parse().ok()).collect();
-        Some(Self::Server {
-            first: first.parse().ok()?,
-            others,
-            has_cluster_search: search_namespace(config).is_some(),
-        })
+        let searched = search_namespace(config);
+        let is_given =
+            pod.annotations().contains_key(labels::NAMESERVER) && searched != pod.metadata.namespace.as_deref();
+        let given_name = if is_given { searched.map(Box::from) } else { None };
+        Some(Self::Server { first: first.parse().ok()?, others, has_cluster_search: searched.is_some(), given_name })
+    }
+
+    /// Whether the pod's namespace, which the workspace now calls `name`, has been renamed under it.
+    pub(crate) fn searches_a_former_name(&self, name: &str) -> bool {
+        matches!(self, Self::Server { given_name: Some(given), .. } if **given != *name)
     }
 
     /// `None` for a pod that has chosen servers of its own.
     pub(crate) fn asks(&self, nameservers: &[IpAddr], is_host_dns: impl Fn(IpAddr) -> bool) -> Option<Asks> {
-        let &Self::Server { first, ref others, has_cluster_search } = self else { return Some(Asks::TheHost) };
+        let &Self::Server { first, ref others, has_cluster_search, .. } = self else { return Some(Asks::TheHost) };
         if nameservers.contains(&first) {
             let also_asks_the_host = others.iter().any(|other| is_host_dns(*other));
             Some(if also_asks_the_host { Asks::TheHostByAddress } else { Asks::ItsNameserver })

@@ -4,7 +4,10 @@
 //! that leads to the host's DNS gets a companion, with the same `podSelector` and one rule. The tenant's policy already
 //! limits those pods, so a companion restricts no pod that was free, and it gives DNS to no pod that had none.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use daemon::network_policy::{Port, Protocols, Server, ServerPod, egress_rules, protocols_reaching};
 use dns_gate::{Mode, WorkspaceId};
@@ -81,9 +84,7 @@ impl<'a> CompanionInputs<'a> {
                     plan.recheck = Some(FORMER_RECHECK);
                 }
                 (Standing::Former, None) => unasked.push(found.namespace.clone()),
-                (Standing::Former, Some(false)) | (Standing::Stranger, _) => {
-                    delete_others(found, &BTreeSet::new(), changes)
-                }
+                (Standing::Former, Some(false)) => delete_others(found, &BTreeSet::new(), changes),
             }
         }
         if !unasked.is_empty() {
@@ -172,25 +173,22 @@ impl<'a> CompanionInputs<'a> {
     /// lead to the nameserver already.
     pub(super) fn cut_off(&self, mode: Mode) -> BTreeSet<&'a str> {
         let Some(backend) = self.server(mode) else { return BTreeSet::new() };
-        let served = self.policies.iter().filter(|found| found.standing != Standing::Stranger);
-        let cut_off = served.filter(|found| !found.is_terminating && !self.lets_through(found, &backend));
+        let cut_off = self.policies.iter().filter(|found| !found.is_terminating && !self.lets_through(found, &backend));
         cut_off.map(|found| found.namespace.as_str()).collect()
     }
 
     fn lets_through(&self, found: &NamespacePolicies, backend: &Server) -> bool {
         let backend = std::slice::from_ref(backend);
-        let limits = Vec::from_iter(found.tenants.iter().filter_map(|policy| Limit::of(policy)));
-        let of_all_pods = limits.iter().filter(|limit| limit.pods == LabelSelector::default());
-        let for_all_pods = Protocols::from_iter(of_all_pods.flat_map(|limit| limit.protocols_to(backend)));
-        limits.iter().all(|limit| {
-            let mut allowed = &for_all_pods | &limit.protocols_to(backend);
-            if let Some(companion) = found.companions.get(&found.names.of(limit.policy.name()))
-                && let Some(companion) = Limit::of(&companion.live)
-                && companion.pods == limit.pods
-            {
-                allowed.extend(companion.protocols_to(backend));
-            }
-            limit.protocols_to(&self.host.dns_servers).is_subset(&allowed)
+        let companions = found.companions.values().map(|companion| &companion.live);
+        let mut allowed = BTreeMap::<String, Protocols>::new();
+        for limit in found.tenants.iter().chain(companions).chain(&found.isolation).filter_map(|live| Limit::of(live)) {
+            allowed.entry(key_of(&limit.pods)).or_default().extend(limit.protocols_to(backend));
+        }
+        let allowed_to = |pods: &LabelSelector| allowed.get(&key_of(pods)).cloned().unwrap_or_default();
+        let for_all_pods = allowed_to(&LabelSelector::default());
+        let mut limits = found.tenants.iter().filter_map(|policy| Limit::of(policy));
+        limits.all(|limit| {
+            limit.protocols_to(&self.host.dns_servers).is_subset(&(&for_all_pods | &allowed_to(&limit.pods)))
         })
     }
 
@@ -209,7 +207,8 @@ impl<'a> CompanionInputs<'a> {
             }
         };
         let pod = ServerPod::new(&dedicated.namespace, &self.host.sync_target_labels, pod_labels);
-        Some(Server { pod: Some(pod), addresses: Some(Vec::new()), ports })
+        // The pods' addresses keep changing, so only a block of every address counts. Under Cilium no block does.
+        Some(Server { pod: Some(pod), addresses: self.host.has_cilium.then(Vec::new), ports })
     }
 
     /// Says which companions another writer keeps undoing, and which writer that is as far as the cluster shows.
@@ -220,7 +219,11 @@ impl<'a> CompanionInputs<'a> {
             let companion = format!("NetworkPolicy {namespace}/{name}");
             let fault = match (by, &followed.other_writer) {
                 (Interference::Changed(Some(writer)), _) => format!("{writer} keeps changing {companion}"),
-                (Interference::Changed(None), _) => format!("another writer keeps changing {companion}"),
+                // The API server records no writer for an edit that only takes fields away.
+                (Interference::Changed(None), Some(writer)) => {
+                    format!("{companion} keeps being changed, perhaps by {writer}, which wrote the policy it follows")
+                }
+                (Interference::Changed(None), None) => format!("another writer keeps changing {companion}"),
                 (Interference::Deleted, Some(writer)) => {
                     format!("{companion} keeps being deleted, perhaps by {writer}, which wrote the policy it follows")
                 }
@@ -231,6 +234,11 @@ impl<'a> CompanionInputs<'a> {
         };
         undone.iter().filter_map(problem).collect()
     }
+}
+
+/// A selector in a form that a map can have as its key.
+fn key_of(pods: &LabelSelector) -> String {
+    serde_json::json!(pods).to_string()
 }
 
 /// How long until the first of these stops counting.

@@ -74,7 +74,11 @@ fn policies(snapshot: &Snapshot) -> Policies {
     if !nameserver_policy(snapshot).is_in_place(nameserver.held_seat()) {
         Policies::NameserverBehind
     } else if !companions.cut_off(nameserver.wanted_mode).is_empty() {
-        Policies::CompanionsBehind { is_stuck: !companions.has_writes_to_try(nameserver.held_seat()) }
+        if companions.has_writes_to_try(nameserver.held_seat()) {
+            Policies::CompanionsBehind
+        } else {
+            Policies::CompanionsStuck
+        }
     } else if !isolation(snapshot).is_in_place(nameserver.held_seat()) {
         Policies::IsolationBehind
     } else {

@@ -56,11 +56,10 @@ pub(super) enum Policies {
     NameserverBehind,
     /// The isolation policy of a member namespace needs a write.
     IsolationBehind,
-    /// A tenant's policy lets pods reach the host's DNS and not the new back end. If `is_stuck`, its companion cannot
-    /// be written.
-    CompanionsBehind {
-        is_stuck: bool,
-    },
+    /// A tenant's policy lets pods reach the host's DNS and not the new back end, so its companion needs a write.
+    CompanionsBehind,
+    /// That write has been tried, and did not help.
+    CompanionsStuck,
     InPlace,
 }
 
@@ -96,8 +95,10 @@ pub(super) enum Blocker {
     Crashes,
     /// The policies do not allow it yet, so switching would send queries into a closed port.
     Policies,
-    /// The same for a tenant's policy, whose companion may be stuck for as long as that tenant likes.
-    Companions { is_stuck: bool },
+    /// The same for a tenant's policy, whose companion is yet to be written.
+    Companions,
+    /// That companion cannot be written, which may last for as long as its tenant likes.
+    StuckCompanions,
     /// Its pods have not all said that they hold the mapping.
     Mapping,
 }
@@ -150,8 +151,7 @@ impl Move<'_> {
         }
         // A workspace that does not serve has nothing to lose, and must not hold up the others. One whose companion
         // cannot be written would only give its turn back.
-        let needs_turn =
-            self.nameserver.endpoints.serving && self.policies != Policies::CompanionsBehind { is_stuck: true };
+        let needs_turn = self.nameserver.endpoints.serving && self.policies != Policies::CompanionsStuck;
         if needs_turn && !self.has_turn() && self.turn != Turn::Free {
             return Phase::Queued;
         }
@@ -170,7 +170,8 @@ impl Move<'_> {
         }
         match self.policies {
             Policies::NameserverBehind | Policies::IsolationBehind => return Phase::Starting(Blocker::Policies),
-            Policies::CompanionsBehind { is_stuck } => return Phase::Starting(Blocker::Companions { is_stuck }),
+            Policies::CompanionsBehind => return Phase::Starting(Blocker::Companions),
+            Policies::CompanionsStuck => return Phase::Starting(Blocker::StuckCompanions),
             Policies::InPlace => {}
         }
         let holds_mapping = self.holds_mapping();
@@ -234,9 +235,8 @@ impl Move<'_> {
         let place = match phase {
             Phase::Queued => PlaceBy::Move(Place::Waiting { deployment: None, is_serving: true }),
             // One tenant's policy must not keep a turn from the other workspaces.
-            Phase::Starting(Blocker::Companions { is_stuck }) if is_stuck || !self.has_turn() => {
-                PlaceBy::Move(Place::None)
-            }
+            Phase::Starting(Blocker::StuckCompanions) => PlaceBy::Move(Place::None),
+            Phase::Starting(Blocker::Companions) if !self.has_turn() => PlaceBy::Move(Place::None),
             Phase::Starting(_) | Phase::Confirmed { .. } if self.nameserver.endpoints.serving || self.has_turn() => {
                 PlaceBy::Move(Place::Turn)
             }

@@ -4,6 +4,7 @@
 
 use std::{
     collections::HashMap,
+    net::IpAddr,
     time::{Duration, Instant},
 };
 
@@ -19,8 +20,8 @@ const FORGOTTEN: Duration = Duration::from_secs(120);
 
 /// Why the API server refuses the address.
 pub(super) enum Obstacle {
-    /// Another Service has it.
-    Holder(ObjectKey),
+    /// Another Service has this address. Tenants get the message in Events, so it must not name that Service.
+    Holder(IpAddr),
     /// No Service has it, or only one that is being deleted. It has been refused for this long.
     Held(Duration),
     /// It is no longer in the Service network.
@@ -30,7 +31,12 @@ pub(super) enum Obstacle {
 /// `fault` says which Service is refused, in the API server's words.
 pub(super) fn problem(fault: &str, obstacle: Obstacle) -> Problem {
     let (detail, remedy) = match obstacle {
-        Obstacle::Holder((namespace, name)) => (format!("Service {namespace}/{name} has it"), Remedy::FreeAddress),
+        Obstacle::Holder(address) => (
+            format!(
+                "another Service has it, which `kubectl get svc -A --field-selector spec.clusterIP={address}` finds"
+            ),
+            Remedy::FreeAddress,
+        ),
         Obstacle::Held(time) if time < LONGEST_HOLD => ("no Service is using it".into(), Remedy::AwaitAddress),
         Obstacle::Held(_) => ("the API server has not freed it in 15 minutes".into(), Remedy::FreeAddress),
         Obstacle::OutOfRange => ("it is outside the Service network".into(), Remedy::GiveAddressUp),
@@ -67,7 +73,7 @@ mod tests {
             ("just deleted", Obstacle::Held(Duration::ZERO), false),
             ("an older API server's slow repair", Obstacle::Held(Duration::from_secs(12 * 60)), false),
             ("never freed", Obstacle::Held(LONGEST_HOLD), true),
-            ("a stranger's", Obstacle::Holder(("shop".into(), "thief".into())), true),
+            ("a stranger's", Obstacle::Holder([10, 96, 0, 5].into()), true),
             ("the network has changed", Obstacle::OutOfRange, true),
         ] {
             assert_eq!(problem("f", obstacle).message().contains("workspacedns.dev/addresses"), gives_up, "{case}");

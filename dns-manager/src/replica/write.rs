@@ -113,7 +113,7 @@ impl Replica {
         let addresses = parse_all(asked.iter().filter_map(|address| address.as_str()));
         let key = daemon::watch::key(service);
         let obstacle = if cause.contains("already allocated") {
-            let holder = self.index.lock().service_with(&addresses).filter(|holder| *holder != key);
+            let holder = self.index.lock().taken_by_another(&addresses, &key);
             let held = || Obstacle::Held(self.address_holds.lock().record(key.clone(), Instant::now()));
             holder.map_or_else(held, Obstacle::Holder)
         } else if ["not in the valid range", "does not match the current range"].iter().any(|text| cause.contains(text))

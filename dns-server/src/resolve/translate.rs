@@ -94,8 +94,11 @@ impl Translation<'_> {
                 *answer = Answer::negative(answer.code, lookup.zone);
             }
         } else if self.question.kind == RecordType::PTR {
-            if had_pointers && !has_pointers {
+            // An address that is another tenant's must look like one that nobody has.
+            let is_unused = answer.code == ResponseCode::NXDomain && answer.answers.is_empty();
+            if (had_pointers && !has_pointers) || (is_unused && !answer.authentic) {
                 answer.code = ResponseCode::NXDomain;
+                answer.authoritative = false;
                 answer.authorities = vec![soa(&self.question.name.trim_to(2))];
                 answer.additionals.clear();
             }

@@ -74,6 +74,12 @@ fn a_hidden_name_says_why_in_the_same_bytes_whether_or_not_a_stranger_has_it() {
         let [with, without] = servers.each_ref().map(|server| server.udp(&query));
         assert_eq!(extended_error_data(&with), extended_error_data(&without), "{name}");
         assert_eq!(with.response_code, without.response_code, "{name}");
+        if kind == PTR {
+            assert_eq!(
+                (with.metadata.authoritative, &with.authorities),
+                (without.metadata.authoritative, &without.authorities)
+            );
+        }
         assert_eq!(why(&with), expected, "{name}");
     }
 }

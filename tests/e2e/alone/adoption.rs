@@ -9,6 +9,8 @@ use std::{
 
 use workspace_dns_tests::*;
 
+use super::dns_in_pod::DnsInPod;
+
 const TEAMS: [&str; 4] = ["red", "green", "blue", "grey"];
 const NAMESPACES: [&str; 3] = ["shop", "data", "jobs"];
 
@@ -127,6 +129,7 @@ fn run_the_guide(namespaces: &[String]) {
 #[ignore = "long: `make e2e-long` runs it"]
 fn twelve_namespaces_join_move_to_a_pool_and_back_and_leave_and_each_pod_keeps_the_dns_that_it_had() {
     install_crd();
+    let _host_dns = DnsInPod::start();
     let namespaces = Vec::from_iter(TEAMS.iter().flat_map(|team| NAMESPACES.map(|name| format!("{team}-{name}"))));
     for (namespace, policies) in namespaces.iter().zip(varied_policies()) {
         host().apply(json!(running_namespace(namespace, &policies)));

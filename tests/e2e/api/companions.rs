@@ -50,8 +50,8 @@ fn a_tool_that_keeps_reverting_a_companion_is_named_in_a_condition_and_to_the_te
     let companion = await_companion(&shop);
     let name = name_of(&companion);
     for _ in 0..2 {
-        let no_rules = json!({"spec": {"egress": []}});
-        within(&shop).ok(&format!("patch networkpolicy {name} --field-manager=reverter --type=merge -p {no_rules}"));
+        let other = json!({"spec": {"egress": [{"ports": [{"port": 80}]}]}});
+        within(&shop).ok(&format!("patch networkpolicy {name} --field-manager=reverter --type=merge -p {other}"));
         becomes(companion["spec"].clone(), || await_companion(&shop)["spec"].take());
     }
     let fault = format!("reverter keeps changing NetworkPolicy {shop}/{name}");

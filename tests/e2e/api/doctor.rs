@@ -224,7 +224,9 @@ fn giving_an_address_up_is_advised_only_once_waiting_cannot_help() {
     until(|| host().try_apply(holder.clone()), |ran| ran.code == 0);
     let _manager = release.start_manager("manager");
     let taken = release.await_condition("a", "Ready", "AddressTaken");
-    assert!(taken.contains(&format!("Service {shop}/holder has it")) && taken.contains(GIVE_UP), "{taken}");
+    assert!(taken.contains(GIVE_UP) && !taken.contains("holder"), "{taken}");
+    let command = taken.split('`').find_map(|part| part.strip_prefix("kubectl ")).unwrap();
+    assert!(host().ok(command).contains("holder"));
 
     within(&shop).ok("delete service holder --wait=false");
     let held = until(|| release.await_condition("a", "Ready", "AddressTaken"), |message| message.contains("; wait"));

@@ -12,6 +12,7 @@ mod doctor;
 mod leader;
 mod platforms;
 mod repair;
+mod restart;
 mod size;
 mod syncer;
 

@@ -38,7 +38,7 @@ pub(super) struct Options {
     timeout: Duration,
 }
 
-/// Returns whether every workload came back.
+/// Returns whether every workload came back, and no pod stays with a nameserver that it is to leave.
 pub(super) async fn run(client: Client, sync_target: &str, options: Options) -> anyhow::Result<bool> {
     let workspace = options.workspace.as_deref().map(WorkspaceId::from_name_or_id);
     let Survey { restarts, left } = survey::take(&client, sync_target, workspace.as_ref()).await?;
@@ -52,11 +52,15 @@ pub(super) async fn run(client: Client, sync_target: &str, options: Options) -> 
         restarted = restart_all(&client, sync_target, &restarts, &options).await?;
     }
     for pod in &left {
-        print(format!("left {pod}\n"))?;
+        print(format!("left {}\n", pod.line))?;
     }
     let verb = if options.dry_run { "would restart" } else { "restarted" };
     print(format!("{verb} {restarted} of {total} workloads; pods left to recreate by other means: {}\n", left.len()))?;
-    Ok(restarted == total)
+    let some_stay = !options.dry_run && left.iter().any(|pod| pod.is_leaving);
+    if some_stay {
+        eprintln!("some of those pods still ask a nameserver, and would lose their DNS if you removed it");
+    }
+    Ok(restarted == total && !some_stay)
 }
 
 /// Starts no more once one has failed. Returns how many came back.

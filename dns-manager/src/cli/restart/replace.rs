@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use daemon::list;
 use dns_gate::{Shut, WorkspaceDNS};
 use k8s_openapi::{
-    api::{core::v1::Pod, policy::v1::PodDisruptionBudget},
+    api::{apps::v1::ReplicaSet, core::v1::Pod, policy::v1::PodDisruptionBudget},
     jiff::Timestamp,
 };
 use kube::{
@@ -21,7 +21,7 @@ use super::{
     progress::{self, Before, Next, PodState},
     survey::Restart,
     wanted::Wanted,
-    workload::{Method, Workload, WorkloadId},
+    workload::{Controller, Method, Workload, WorkloadId, controller_of},
 };
 use crate::model::{names, object::Kind, pod};
 
@@ -41,8 +41,8 @@ pub(super) async fn run(
     let mut patience = Patience::new(id, timeout);
     let wanted = loop {
         match wanted_now(client, sync_target, &id.namespace, &restart.wanted).await? {
-            Ok(wanted) => break wanted,
-            Err(cause) => patience.wait(cause).await?,
+            NewPods::Get(wanted) => break wanted,
+            NewPods::LackDns(cause) => patience.wait(cause).await?,
         }
     };
     let replacement = Replacement { client, id, wanted };
@@ -59,25 +59,29 @@ pub(super) async fn run(
     replacement.follow(method, &before, Patience::new(id, timeout)).await
 }
 
-/// What a new pod would get now, or why it would not yet have working DNS.
-async fn wanted_now(
-    client: &Client,
-    sync_target: &str,
-    namespace: &str,
-    surveyed: &Wanted,
-) -> kube::Result<Result<Wanted, String>> {
+/// What would become of pods that were created now.
+enum NewPods {
+    Get(Wanted),
+    /// With the cause.
+    LackDns(String),
+}
+
+async fn wanted_now(client: &Client, sync_target: &str, namespace: &str, surveyed: &Wanted) -> kube::Result<NewPods> {
     let Wanted::Nameserver { workspace, .. } = surveyed else {
         let isolation = Kind::NetworkPolicy.api(client, namespace).get_metadata_opt(names::ISOLATION_POLICY).await?;
         return Ok(match isolation {
-            Some(_) => Err(format!("NetworkPolicy {} keeps its pods from the host's DNS", names::ISOLATION_POLICY)),
-            None => Ok(surveyed.clone()),
+            Some(_) => NewPods::LackDns(format!(
+                "NetworkPolicy {} keeps its pods from the host's DNS",
+                names::ISOLATION_POLICY
+            )),
+            None => NewPods::Get(surveyed.clone()),
         });
     };
     let object = Kind::WorkspaceDNS.api(client, sync_target).get_opt(workspace.as_str()).await?;
     let resource = object.map(|object| WorkspaceDNS::read(&object).0);
     Ok(match resource.as_ref().map_or(Err(Shut::NoWorkspace), |resource| resource.gate(namespace)) {
-        Ok(_) => Ok(Wanted::nameserver(workspace, resource.as_ref(), namespace)),
-        Err(shut) => Err(format!("the gate is shut: {shut}")),
+        Ok(_) => NewPods::Get(Wanted::nameserver(workspace, resource.as_ref(), namespace)),
+        Err(shut) => NewPods::LackDns(format!("the gate is shut: {shut}")),
     })
 }
 
@@ -118,11 +122,16 @@ impl Replacement<'_> {
     /// The workload and its pods. `None` if it has been deleted.
     async fn look(&self) -> anyhow::Result<Option<(Workload, Vec<PodState>)>> {
         let Some(object) = self.id.api(self.client).get_opt(&self.id.name).await? else { return Ok(None) };
-        let workload = Workload::new(self.id.clone(), object);
-        let selected =
-            ListParams::default().labels_from(&Selector::try_from(workload.selector())?).fields(pod::UNFINISHED);
+        let mut workload = Workload::new(self.id.clone(), object);
+        let selected = ListParams::default().labels_from(&Selector::try_from(workload.selector())?);
+        let owners = self.owners_of_pods(&workload, &selected).await?;
         let if_controlled = |pod: Pod| {
-            workload.controls(&pod).then(|| PodState {
+            // A selector may also pick another workload's pods.
+            if !owners.contains(&controller_of(&pod.metadata)?.uid) {
+                return None;
+            }
+            workload.has_pod_with(pod.labels().clone());
+            Some(PodState {
                 name: pod.name_any(),
                 uid: pod.uid().unwrap_or_default(),
                 is_ready: pod::is_ready(&pod),
@@ -130,8 +139,21 @@ impl Replacement<'_> {
                 lacks_settings: self.wanted.is_lacking_in(&pod),
             })
         };
-        let pods = list::filter_map(&self.pods(), selected, if_controlled).await?;
+        let pods = list::filter_map(&self.pods(), selected.fields(pod::UNFINISHED), if_controlled).await?;
         Ok(Some((workload, pods)))
+    }
+
+    /// The UIDs that a workload's pods name as their controller's: its own, or its ReplicaSets'.
+    async fn owners_of_pods(&self, workload: &Workload, selected: &ListParams) -> kube::Result<Vec<String>> {
+        if self.id.controller != Controller::Deployment {
+            return Ok(vec![workload.uid().to_owned()]);
+        }
+        let sets =
+            Api::<ReplicaSet>::namespaced(self.client.clone(), &self.id.namespace).list_metadata(selected).await?;
+        let own = sets
+            .into_iter()
+            .filter(|set| controller_of(&set.metadata).is_some_and(|owner| owner.uid == workload.uid()));
+        Ok(own.filter_map(|set| set.metadata.uid).collect())
     }
 
     async fn start_rollout(&self) -> anyhow::Result<()> {

@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use daemon::list;
 use dns_gate::{WorkspaceDNS, WorkspaceId};
 use k8s_openapi::api::{
-    core::v1::{Namespace, Pod},
+    core::v1::{Namespace, Pod, Service},
     policy::v1::PodDisruptionBudget,
 };
 use kube::{
@@ -25,13 +25,28 @@ use super::{
 };
 use crate::{
     diagnose,
-    model::{membership::Membership, object::Kind, pod},
+    model::{labels, membership::Membership, object::Kind, pod, rows::ServiceRow},
 };
 
 pub(super) struct Survey {
     pub(super) restarts: Vec<Restart>,
-    /// A line for each pod that no controller is sure to create again, with the reason.
-    pub(super) left: Vec<String>,
+    pub(super) left: Vec<Left>,
+}
+
+/// A pod that no controller is sure to create again with the right settings.
+pub(super) struct Left {
+    /// Its name, and the reason.
+    pub(super) line: String,
+    /// Whether it is to leave its nameserver, and so would lose its DNS if that were removed.
+    pub(super) is_leaving: bool,
+}
+
+impl Left {
+    fn new(pod: &ObjectMeta, wanted: &Wanted, reason: &str) -> Self {
+        let [namespace, name] = [&pod.namespace, &pod.name].map(|part| part.as_deref().unwrap_or_default());
+        let line = format!("Pod {namespace}/{name}: {reason}").replace(char::is_control, " ");
+        Self { line, is_leaving: matches!(wanted, Wanted::Host { .. }) }
+    }
 }
 
 /// A workload with pods that lack their settings.
@@ -61,10 +76,13 @@ pub(super) async fn take(
     workspace: Option<&WorkspaceId>,
 ) -> anyhow::Result<Survey> {
     let scope = Scope::read(client, sync_target, workspace).await?;
+    let mut left = Vec::new();
     let if_lacking = |pod: Pod| {
-        let wanted = scope.lacking_in(&pod)?;
-        let meta = ObjectMeta { managed_fields: None, ..pod.metadata };
-        Some((meta, wanted))
+        let wanted = scope.wanted_for(&pod)?;
+        if wanted.is_opposed_by(&pod) {
+            left.push(Left::new(&pod.metadata, wanted, "its own spec, or its syncer, names the nameserver"));
+        }
+        wanted.is_lacking_in(&pod).then_some((ObjectMeta { managed_fields: None, ..pod.metadata }, wanted))
     };
     let unfinished = ListParams::default().fields(pod::UNFINISHED);
     let pods = list::filter_map(&Api::all(client.clone()), unfinished, if_lacking).await.context("cannot list pods")?;
@@ -74,19 +92,24 @@ pub(super) async fn take(
 
     let mut controllers = Controllers { client, read: BTreeMap::new() };
     let mut restarts = BTreeMap::<WorkloadId, Restart>::new();
-    let mut left = Vec::new();
     for (pod, wanted) in pods {
         match controllers.workload_of(&pod).await? {
-            Ok(workload) => {
-                let has_budget = workload.disruptions_allowed(&budgets).is_some();
+            Recreator::Workload(workload) => {
                 let restart = restarts.entry(workload.id.clone());
-                restart.or_insert_with(|| Restart { workload, wanted: wanted.clone(), has_budget, pods: 0 }).pods += 1;
+                let restart = restart.or_insert_with(|| Restart {
+                    workload: *workload,
+                    wanted: wanted.clone(),
+                    has_budget: false,
+                    pods: 0,
+                });
+                restart.workload.has_pod_with(pod.labels.unwrap_or_default());
+                restart.pods += 1;
             }
-            Err(reason) => {
-                let name = format!("{}/{}", pod.namespace.unwrap_or_default(), pod.name.unwrap_or_default());
-                left.push(format!("Pod {name}: {reason}").replace(char::is_control, " "));
-            }
+            Recreator::None(reason) => left.push(Left::new(&pod, wanted, &reason)),
         }
+    }
+    for restart in restarts.values_mut() {
+        restart.has_budget = restart.workload.disruptions_allowed(&budgets).is_some();
     }
     Ok(Survey { restarts: restarts.into_values().collect(), left })
 }
@@ -110,13 +133,16 @@ impl<'a> Scope<'a> {
         let resources =
             list::filter_map(&Kind::WorkspaceDNS.api(client, sync_target), ListParams::default(), by_id).await;
         let resources = BTreeMap::from_iter(resources.context("cannot list the WorkspaceDNS objects")?);
-        let has_anything = flags.is_some() || !resources.is_empty();
+        // A nameserver outlives its WorkspaceDNS, and so do the pods that ask it.
+        let nameservers = nameserver_addresses(client, sync_target).await.context("cannot list Services")?;
+        let has_anything = flags.is_some() || !resources.is_empty() || !nameservers.is_empty();
         ensure!(has_anything, "namespace {sync_target} has no manager and no workspace; give --namespace");
 
         let is_asked_about = |id: &WorkspaceId| workspace.is_none_or(|workspace| workspace == id);
-        let asked_about = resources.iter().filter(|(id, _)| is_asked_about(id));
-        let addresses = Rc::<[IpAddr]>::from_iter(asked_about.flat_map(|(_, resource)| addresses_of(Some(resource))));
-        let mut is_known = resources.keys().any(is_asked_about);
+        let recorded = resources.iter().map(|(id, resource)| (id.clone(), addresses_of(Some(resource))));
+        let asked_about = Vec::from_iter(recorded.chain(nameservers).filter(|(id, _)| is_asked_about(id)));
+        let mut is_known = !asked_about.is_empty();
+        let addresses = Rc::<[IpAddr]>::from_iter(asked_about.into_iter().flat_map(|(_, addresses)| addresses));
         let mut namespaces = BTreeMap::new();
         for namespace in Api::<Namespace>::all(client.clone()).list_metadata(&ListParams::default()).await? {
             let name = namespace.name_any();
@@ -147,8 +173,8 @@ impl<'a> Scope<'a> {
         Ok(Self { workspace, addresses, namespaces })
     }
 
-    /// What the pod should have, if it lacks that and was asked about.
-    fn lacking_in(&self, pod: &Pod) -> Option<&Wanted> {
+    /// What the pod should have, if it was asked about.
+    fn wanted_for(&self, pod: &Pod) -> Option<&Wanted> {
         let wanted = self.namespaces.get(pod.metadata.namespace.as_ref()?)?;
         let is_in_another = match wanted {
             Wanted::Nameserver { workspace, .. } => self.workspace.is_some_and(|asked| asked != workspace),
@@ -158,8 +184,24 @@ impl<'a> Scope<'a> {
         if is_in_another && !asks_one_of(pod, &self.addresses) {
             return None;
         }
-        wanted.is_lacking_in(pod).then_some(wanted)
+        Some(wanted)
     }
+}
+
+async fn nameserver_addresses(client: &Client, sync_target: &str) -> kube::Result<Vec<(WorkspaceId, Vec<IpAddr>)>> {
+    let if_nameserver = |service: Service| {
+        let workspace = WorkspaceId::stored(service.labels().get(labels::WORKSPACE)?);
+        let service = ServiceRow::from(service);
+        service.is_nameserver.then_some((workspace, service.addresses))
+    };
+    list::filter_map(&Api::namespaced(client.clone(), sync_target), ListParams::default(), if_nameserver).await
+}
+
+/// What would create a pod again.
+enum Recreator {
+    Workload(Box<Workload>),
+    /// With the reason.
+    None(String),
 }
 
 /// Reads each controller once.
@@ -169,11 +211,10 @@ struct Controllers<'a> {
 }
 
 impl Controllers<'_> {
-    /// The workload that would create the pod again, or why the pod is left as it is.
-    async fn workload_of(&mut self, pod: &ObjectMeta) -> anyhow::Result<Result<Workload, String>> {
-        let Some(owner) = controller_of(pod) else { return Ok(Err("it has no controller".into())) };
+    async fn workload_of(&mut self, pod: &ObjectMeta) -> anyhow::Result<Recreator> {
+        let Some(owner) = controller_of(pod) else { return Ok(Recreator::None("it has no controller".into())) };
         let Some(controller) = Controller::of(owner) else {
-            return Ok(Err(format!("it belongs to {} {}", owner.kind, owner.name)));
+            return Ok(Recreator::None(format!("it belongs to {} {}", owner.kind, owner.name)));
         };
         let namespace = pod.namespace.clone().unwrap_or_default();
         let mut id = WorkloadId { namespace, controller, name: owner.name.clone() };
@@ -184,12 +225,15 @@ impl Controllers<'_> {
             id = WorkloadId { controller: Controller::Deployment, name: above.name.clone(), ..id };
             object = self.get(&id).await?;
         }
-        let Some(object) = object else { return Ok(Err(format!("its {id} is gone"))) };
+        let Some(object) = object else { return Ok(Recreator::None(format!("its {id} is gone"))) };
         let workload = Workload::new(id, object);
         if workload.holds_an_update_back() {
-            return Ok(Err(format!("a new pod would also get the update that {} holds back", workload.id)));
+            return Ok(Recreator::None(format!(
+                "a new pod would also get the update that {} has yet to roll out",
+                workload.id
+            )));
         }
-        Ok(Ok(workload))
+        Ok(Recreator::Workload(Box::new(workload)))
     }
 
     async fn get(&mut self, id: &WorkloadId) -> anyhow::Result<Option<DynamicObject>> {

@@ -37,6 +37,12 @@ impl Wanted {
         Self::Nameserver { workspace: workspace.clone(), addresses: addresses_of(resource), search }
     }
 
+    /// Whether the pod is to leave a nameserver that its author or its syncer named, as a new pod would again.
+    pub(super) fn is_opposed_by(&self, pod: &Pod) -> bool {
+        let Self::Host { leaving } = self else { return false };
+        !pod.annotations().contains_key(labels::NAMESERVER) && asks_one_of(pod, leaving)
+    }
+
     /// Whether the pod would get other settings if it were created now. Those that its author wrote would stay.
     pub(super) fn is_lacking_in(&self, pod: &Pod) -> bool {
         let Some(choice) = DnsChoice::of(pod) else { return false };
@@ -98,6 +104,8 @@ mod tests {
             ("stopping", json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}, "spec": {}}), false, false),
         ] {
             let pod = serde_json::from_value(pod).unwrap();
+            assert_eq!(leaving.is_opposed_by(&pod), case == "its author named ours", "{case}");
+            assert!(!joining.is_opposed_by(&pod), "{case}");
             assert_eq!((joining.is_lacking_in(&pod), leaving.is_lacking_in(&pod)), (to_join, to_leave), "{case}");
         }
     }

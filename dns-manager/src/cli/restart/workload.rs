@@ -6,7 +6,7 @@ use daemon::network_policy::{Labels, selects};
 use k8s_openapi::{
     api::{
         apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
-        core::v1::{Pod, ReplicationController},
+        core::v1::ReplicationController,
         policy::v1::PodDisruptionBudget,
     },
     apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference},
@@ -87,11 +87,21 @@ pub(super) enum Method {
 pub(super) struct Workload {
     pub(super) id: WorkloadId,
     object: DynamicObject,
+    /// The labels of the pods that were seen, which may have more than the template gives them.
+    pod_labels: Vec<Labels>,
 }
 
 impl Workload {
     pub(super) fn new(id: WorkloadId, object: DynamicObject) -> Self {
-        Self { id, object }
+        Self { id, object, pod_labels: Vec::new() }
+    }
+
+    pub(super) fn has_pod_with(&mut self, labels: Labels) {
+        self.pod_labels.push(labels);
+    }
+
+    pub(super) fn uid(&self) -> &str {
+        self.object.metadata.uid.as_deref().unwrap_or_default()
     }
 
     fn field(&self, pointer: &str) -> &Value {
@@ -110,13 +120,19 @@ impl Workload {
         }
     }
 
-    fn has_only_updated_pods(&self) -> bool {
-        let is_observed = self.field("/status/observedGeneration").as_i64() >= self.object.metadata.generation;
+    /// How many pods come from its latest template, and how many it has in all.
+    fn updated_and_all(&self) -> (usize, usize) {
         let (updated, all) = match self.id.controller {
             Controller::DaemonSet => ("/status/updatedNumberScheduled", "/status/currentNumberScheduled"),
             _ => ("/status/updatedReplicas", "/status/replicas"),
         };
-        is_observed && self.count(updated) >= self.desired().max(self.count(all))
+        (self.count(updated), self.count(all))
+    }
+
+    fn has_only_updated_pods(&self) -> bool {
+        let is_observed = self.field("/status/observedGeneration").as_i64() >= self.object.metadata.generation;
+        let (updated, all) = self.updated_and_all();
+        is_observed && updated >= self.desired().max(all)
     }
 
     /// Whether all of its pods come from its latest template, and are available.
@@ -128,9 +144,14 @@ impl Workload {
         self.has_only_updated_pods() && self.count(available) >= self.desired()
     }
 
-    /// Whether a new pod would also bring a change that the workload's owner is holding back.
+    /// Whether a new pod would also bring a change that its owner holds back, or whose rollout has halted.
+    ///
+    /// A Deployment's old ReplicaSet makes old pods, and so does a StatefulSet below its partition.
     pub(super) fn holds_an_update_back(&self) -> bool {
-        self.field("/spec/updateStrategy/type") == "OnDelete" && !self.has_only_updated_pods()
+        let (updated, all) = self.updated_and_all();
+        let outdated = all.saturating_sub(updated);
+        matches!(self.id.controller, Controller::StatefulSet | Controller::DaemonSet)
+            && outdated > self.count("/spec/updateStrategy/rollingUpdate/partition")
     }
 
     pub(super) fn selector(&self) -> LabelSelector {
@@ -143,25 +164,16 @@ impl Workload {
         }
     }
 
-    /// A selector may also pick another workload's pods.
-    pub(super) fn controls(&self, pod: &Pod) -> bool {
-        let Some(owner) = controller_of(&pod.metadata) else { return false };
-        match self.id.controller {
-            Controller::Deployment => {
-                let is_named_for_it = owner.name.rsplit_once('-').is_some_and(|(stem, _)| stem == self.id.name);
-                Controller::of(owner) == Some(Controller::ReplicaSet) && is_named_for_it
-            }
-            _ => Some(&owner.uid) == self.object.metadata.uid.as_ref(),
-        }
-    }
-
     /// How many of its pods the namespace's budgets let go now. `None` if no budget covers them.
     pub(super) fn disruptions_allowed(&self, budgets: &[PodDisruptionBudget]) -> Option<usize> {
-        let labels: Labels = serde_json::from_value(self.field("/spec/template/metadata/labels").clone()).ok()?;
+        let of_new_pods: Labels =
+            serde_json::from_value(self.field("/spec/template/metadata/labels").clone()).unwrap_or_default();
         let covers = |budget: &&PodDisruptionBudget| {
             let selector = budget.spec.as_ref().and_then(|spec| spec.selector.as_ref());
             budget.namespace().as_ref() == Some(&self.id.namespace)
-                && selector.is_some_and(|pods| selects(pods, &labels))
+                && selector.is_some_and(|pods| {
+                    self.pod_labels.iter().chain([&of_new_pods]).any(|labels| selects(pods, labels))
+                })
         };
         let allowed = |budget: &PodDisruptionBudget| {
             budget.status.as_ref().and_then(|status| usize::try_from(status.disruptions_allowed).ok()).unwrap_or(0)
@@ -276,10 +288,26 @@ mod tests {
     }
 
     #[test]
-    fn a_workload_that_is_updated_by_hand_holds_back_only_an_update_that_it_has() {
-        let spec = json!({"updateStrategy": {"type": "OnDelete"}});
-        let on_delete = |updated| json!({"spec": spec, "status": {"updatedReplicas": updated}});
-        assert!(!workload(StatefulSet, 3, &on_delete(3)).holds_an_update_back());
-        assert!(workload(StatefulSet, 3, &on_delete(2)).holds_an_update_back());
+    fn a_budget_counts_if_it_picks_a_label_that_only_a_running_pod_has() {
+        let mut db = workload(StatefulSet, 3, &json!({}));
+        assert_eq!(db.method(&[budget("primary", 0)]), Rollout);
+        db.has_pod_with([("app".into(), "primary".into())].into());
+        assert_eq!(db.method(&[budget("primary", 0)]), Evictions);
+    }
+
+    #[test]
+    fn an_update_is_held_back_only_where_a_new_pod_would_get_it() {
+        let partition = json!({"rollingUpdate": {"partition": 2}});
+        for (case, controller, strategy, updated, expected) in [
+            ("updated by hand", StatefulSet, json!({"type": "OnDelete"}), 3, false),
+            ("yet to be updated by hand", StatefulSet, json!({"type": "OnDelete"}), 2, true),
+            ("halted at a pod that crashes", StatefulSet, json!({"type": "RollingUpdate"}), 1, true),
+            ("at its partition", StatefulSet, partition.clone(), 1, false),
+            ("short of its partition", StatefulSet, partition, 0, true),
+            ("halted, with its old ReplicaSet", Deployment, json!({}), 1, false),
+        ] {
+            let changes = json!({"spec": {"updateStrategy": strategy}, "status": {"updatedReplicas": updated}});
+            assert_eq!(workload(controller, 3, &changes).holds_an_update_back(), expected, "{case}");
+        }
     }
 }

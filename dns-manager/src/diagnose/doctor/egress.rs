@@ -91,7 +91,7 @@ impl<'a> Blockers<'a> {
         let (for_nameserver, for_all_dns) = if self.flags.network.companion_policies {
             (
                 "see why the workspace's condition Reconciled is false, or add this to each",
-                "if those pods are to have DNS, allow them the host's, so that the policy gets a companion, or add this",
+                "if those pods are to have DNS, allow them the host's, which earns a companion, or add this",
             )
         } else {
             (

@@ -46,7 +46,7 @@ use crate::model::{
 pub(crate) struct Options {
     /// Say what joining would do to the namespaces that this label selector picks [default before installing: all but
     /// the host's own, with warnings only]
-    #[arg(long, short = 'l', env = "SELECTOR", value_name = "LABELS", value_parser = selector::parse)]
+    #[arg(long, short = 'l', env = "DNS_MANAGER_SELECTOR", value_name = "LABELS", value_parser = selector::parse)]
     selector: Option<Selector>,
     /// Before installing: a share that you plan to give every workspace, beside kubernetes.default
     #[arg(long = "share", env = "SHARE", value_name = "NAME=HOST_NAME", value_delimiter = ',')]

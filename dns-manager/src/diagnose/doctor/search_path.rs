@@ -7,8 +7,7 @@ use kube::ResourceExt;
 use crate::{
     diagnose::finding::Finding,
     model::{
-        labels,
-        pod_dns::{search_namespace, whole_config},
+        pod_dns::{DnsChoice, whole_config, without_host_domain},
         problem::Reason,
     },
 };
@@ -24,22 +23,13 @@ impl SearchPaths {
     /// For a pod that asks the nameserver of the workspace with this status.
     pub(super) fn examine(&mut self, pod: &Pod, status: &WorkspaceDNSStatus) {
         let Some(config) = pod.spec.as_ref().and_then(whole_config) else { return };
-        let Some(searched) = search_namespace(config) else { return };
         let host = pod.namespace().unwrap_or_default();
         let name = format!("{host}/{}", pod.name_any());
-        // A syncer gives its pods the names of namespaces that only it knows.
-        let is_from_admission = pod.annotations().contains_key(labels::NAMESERVER);
-        // The host's name for a member namespace works whatever the workspace calls it.
-        let is_renamed = searched != host && status.namespaces.get(&host).is_some_and(|present| present != searched);
-        if is_from_admission && is_renamed {
+        let Some(choice @ DnsChoice::Server { has_cluster_search: true, .. }) = DnsChoice::of(pod) else { return };
+        let services_domain = without_host_domain(config.searches.as_deref().unwrap_or_default()).get(1);
+        if status.namespaces.get(&host).is_some_and(|present| choice.searches_a_former_name(present)) {
             self.in_former_namespace.push(name);
-        } else if config
-            .searches
-            .iter()
-            .flatten()
-            .nth(1)
-            .is_some_and(|domain| *domain != format!("svc.{}", status.zone))
-        {
+        } else if services_domain.is_some_and(|domain| *domain != format!("svc.{}", status.zone)) {
             self.in_former_zone.push(name);
         }
     }
@@ -65,6 +55,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::labels;
 
     #[test]
     fn a_pod_is_listed_once_its_zone_or_its_namespaces_name_has_changed() {
@@ -77,10 +68,14 @@ mod tests {
             ("store", "new", labels::SYNCED_FROM, ""),
             ("store", "old", labels::SYNCED_FROM, "PodsInFormerZone"),
         ] {
-            let searches = PodDns::new(Vec::new(), zone, namespace).searches();
+            let mut searches = PodDns::new(Vec::new(), zone, namespace).searches().to_vec();
+            // A StatefulSet's pod has one more domain, before the usual ones.
+            if namespace == "shop" {
+                searches.insert(0, format!("a-shop.svc.{zone}"));
+            }
             let pod = json!({
                 "metadata": {"namespace": "a-shop", "name": "p", "annotations": {annotation: "x"}},
-                "spec": {"dnsPolicy": "None", "dnsConfig": {"searches": searches}},
+                "spec": {"dnsPolicy": "None", "dnsConfig": {"nameservers": ["10.96.0.5"], "searches": searches}},
             });
             let mut paths = SearchPaths::default();
             paths.examine(&serde_json::from_value(pod).unwrap(), &status);

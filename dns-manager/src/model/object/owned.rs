@@ -34,7 +34,13 @@ pub(crate) struct Owned {
 
 impl Owned {
     /// `known` is what had this name before.
-    pub(crate) fn new(kind: Kind, object: DynamicObject, known: Option<&Self>, ahead: bool) -> Self {
+    pub(crate) fn new(kind: Kind, mut object: DynamicObject, known: Option<&Self>, ahead: bool) -> Self {
+        // Every policy of the cluster is kept, and `kubectl apply` would have us keep each one twice.
+        if kind == Kind::NetworkPolicy
+            && let Some(annotations) = &mut object.metadata.annotations
+        {
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
         let progress = Progress::of(&object);
         let (resource, unreadable) = match kind {
             Kind::WorkspaceDNS => {

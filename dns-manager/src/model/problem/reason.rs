@@ -57,6 +57,7 @@ pub(crate) enum Reason {
     // PodsServed.
     PodsUnserved,
     PodsInFormerZone,
+    PodWithStaleSearchPath,
     WebhookMissing,
     WebhookBypassed,
     // Events on namespaces and pods.
@@ -124,7 +125,6 @@ pub(crate) enum Reason {
     NameHidden,
     NoNamespaceExamined,
     OtherPolicyBlocksDNS,
-    PodWithStaleSearchPath,
     PodsToRecreate,
     PolicyBlocksNameserver,
     PolicyLearnsFromHostDNS,

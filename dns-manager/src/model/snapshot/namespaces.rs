@@ -45,6 +45,8 @@ pub(crate) struct Member {
     pub(crate) other_policies: Vec<String>,
     /// The pods that want cluster DNS and do not ask the workspace's nameserver.
     pub(crate) unserved_pods: Vec<String>,
+    /// The pods whose search path has a name that the namespace no longer has.
+    pub(crate) renamed_pods: Vec<String>,
     /// Whether the webhook's selector, as it is registered, leaves the namespace out.
     pub(crate) bypasses_webhook: bool,
     pub(crate) helm_release: Option<HelmRelease>,

@@ -14,8 +14,9 @@ pub(crate) struct NamespacePolicies {
     /// A namespace that is being deleted takes no new objects.
     pub(crate) is_terminating: bool,
     pub(crate) names: CompanionNames,
-    /// The policies that no manager wrote.
+    /// The policies that are neither the workspace's companions nor a manager's isolation policy.
     pub(crate) tenants: Vec<Arc<Live>>,
+    pub(crate) isolation: Option<Arc<Live>>,
     /// The policies that have one of `names`, whoever wrote them.
     pub(crate) companions: BTreeMap<String, Owned>,
 }
@@ -26,5 +27,4 @@ pub(crate) enum Standing {
     Member,
     /// It has left, and its pods may still ask the nameserver.
     Former,
-    Stranger,
 }

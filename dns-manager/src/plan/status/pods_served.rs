@@ -34,10 +34,16 @@ pub(super) fn problems(
     }
     for member in members.iter().filter(|member| !member.unserved_pods.is_empty()) {
         let namespace = member.host();
-        let pods = &member.unserved_pods;
-        let named = pods[..pods.len().min(NAMED)].join(", ");
+        let named = first_of(&member.unserved_pods);
         let fault = format!("in namespace {namespace}, pods such as {named} do not ask the workspace's nameserver");
         problems.push(Problem::new(Reason::PodsUnserved, fault, Remedy::RecreatePods));
+    }
+    for member in members.iter().filter(|member| !member.renamed_pods.is_empty()) {
+        let namespace = member.host();
+        let named = first_of(&member.renamed_pods);
+        let fault =
+            format!("pods such as {named} search a name that namespace {namespace} no longer has, so short names fail");
+        problems.push(Problem::new(Reason::PodWithStaleSearchPath, fault, Remedy::RecreatePods));
     }
     let pod_by_zone = census.iter().flat_map(|census| &census.pod_by_zone);
     for (zone, pod) in pod_by_zone.filter(|(zone, _)| former_zones.contains(zone)) {
@@ -45,4 +51,8 @@ pub(super) fn problems(
         problems.push(Problem::new(Reason::PodsInFormerZone, fault, Remedy::RecreatePods));
     }
     problems
+}
+
+fn first_of(pods: &[String]) -> String {
+    pods[..pods.len().min(NAMED)].join(", ")
 }

@@ -3,7 +3,13 @@
 use k8s_openapi::api::networking::v1::NetworkPolicySpec;
 
 use super::*;
-use crate::model::undone::{Interference, Undone};
+use crate::{
+    index::Task,
+    model::{
+        names::CompanionNames,
+        undone::{Interference, Undone},
+    },
+};
 
 const ON: &str = "--companion-policies";
 
@@ -147,6 +153,59 @@ fn the_gate_is_shut_while_a_companion_is_missing_unless_the_tenant_allows_the_na
     let to_nameservers = json!([{"to": [{"namespaceSelector": {"matchLabels": {labels::NAMESPACE_NAME: "home"}}}]}]);
     trial.policy("by-hand", json!({"podSelector": {"matchLabels": null}, "egress": to_nameservers})).reconcile();
     assert!(trial.is_gate_open());
+}
+
+#[test]
+fn a_refused_companion_shuts_no_gate_where_another_rule_leads_to_the_nameserver() {
+    for (case, policies) in [
+        ("every address", vec![to_block("0.0.0.0/0", &[])]),
+        ("a second policy for the same pods", vec![dns_only(), json!([{"to": [{"namespaceSelector": {}}]}])]),
+    ] {
+        let mut trial = Trial::ready(ON);
+        trial.refused = Some(Kind::NetworkPolicy);
+        for (number, egress) in policies.iter().enumerate() {
+            trial.host_dns(53).policy(&format!("p{number}"), json!({"egress": egress})).reconcile();
+        }
+        assert!(trial.is_gate_open(), "{case}");
+    }
+    let mut isolated = Trial::ready("--companion-policies --isolation=opt-out --pod-cidr=10.244.0.0/16");
+    isolated.host_dns(53).reconcile();
+    isolated.refused = Some(Kind::NetworkPolicy);
+    isolated.policy("dns", json!({})).reconcile();
+    assert!(isolated.is_gate_open());
+}
+
+#[test]
+fn a_companion_outlasts_the_service_of_the_hosts_dns() {
+    let mut trial = Trial::ready(ON);
+    trial.host_dns(53).policy("dns", json!({"egress": [{"to": [{"namespaceSelector": {}}]}]})).reconcile();
+    let service = merged(json!({"metadata": {"namespace": "kube-system", "name": "kube-dns"}}), &json!({}));
+    trial.cluster.0.apply(Event::Service(watch::Change::Gone(service)));
+    assert_eq!(trial.accompanied(), "TCP UDP");
+}
+
+#[test]
+fn a_forged_companion_in_another_tenants_namespace_is_none_of_this_workspaces_business() {
+    let mut trial = Trial::ready(ON);
+    trial.cluster.namespace("h9", "b", "shop", json!({}));
+    trial.host_dns(53).policy("dns", json!({})).reconcile();
+    let name = CompanionNames::new("home", &WorkspaceId::of("a"), "h9").of("x");
+    let forged = merged(trial.companions().remove(0), &json!({"metadata": {"namespace": "h9", "name": name}}));
+    let work = trial.cluster.0.apply(Event::Owned(Kind::NetworkPolicy, watch::Change::Put(forged)));
+    assert!(!work.urgent.iter().chain(&work.bulk).any(|task| *task == Task::Workspace(WorkspaceId::of("a"))));
+    trial.reconcile();
+    assert_eq!(trial.changes, "");
+}
+
+#[test]
+fn a_policy_that_has_kept_the_labels_of_a_companion_gets_one_too() {
+    let mut trial = Trial::ready(ON);
+    trial.host_dns(53).policy("dns", json!({})).reconcile();
+    let edits = json!({"metadata": {"name": "copy"}, "spec": {"egress": dns_only()}});
+    let copy = merged(trial.companions().remove(0), &edits);
+    trial.cluster.0.apply(Event::Owned(Kind::NetworkPolicy, watch::Change::Put(copy)));
+    trial.reconcile();
+    assert_eq!(trial.companions().len(), 2);
 }
 
 #[test]

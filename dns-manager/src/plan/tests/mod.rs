@@ -251,6 +251,23 @@ fn a_webhook_that_is_missing_or_bypassed_and_a_pod_that_missed_it_each_show() {
 }
 
 #[test]
+fn a_pod_whose_namespace_is_renamed_under_it_shows_until_it_has_gone() {
+    let mut trial = Trial::ready("--admission");
+    let webhooks = merged(json!({"metadata": {"name": "workspace-dns-home"}}), &json!({}));
+    trial.cluster.0.apply(Event::Owned(Kind::MutatingWebhookConfiguration, watch::Change::Put(webhooks)));
+    let metadata = json!({"namespace": "h1", "name": "early", "annotations": {labels::NAMESERVER: "10.96.0.5"}});
+    let config = json!({"nameservers": ["10.96.0.5"], "searches": ["shop.svc.z", "svc.z", "z"]});
+    let pod = || merged(json!({"metadata": metadata, "spec": {"dnsPolicy": "None", "dnsConfig": config}}), &json!({}));
+    assert_eq!(trial.cluster.0.apply(Event::AnyPod(watch::Change::Put(pod()))).bulk.len(), 0);
+    trial.cluster.namespace("h1", "a", "store", json!({}));
+    trial.reconcile();
+    assert_eq!(trial.faults(), "PodsServed=PodWithStaleSearchPath");
+    assert_eq!(trial.cluster.0.apply(Event::AnyPod(watch::Change::Gone(pod()))).bulk.len(), 1);
+    trial.reconcile();
+    assert_eq!(trial.faults(), "");
+}
+
+#[test]
 fn the_gate_opens_only_after_kube_proxy_has_had_its_time() {
     let mut trial = Trial::new("");
     trial.reconcile();

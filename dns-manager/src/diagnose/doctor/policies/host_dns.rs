@@ -69,6 +69,9 @@ impl HostDns {
         }
         if found.servers.is_empty() {
             found.add_usual(tenants.labels_of(SYSTEM), &[]);
+            // The manager makes no such guess. It knows only the address in its own `resolv.conf`, which we do not.
+            let somewhere = network_policy::Server { pod: None, addresses: None, ports: Port::unnamed_dns(53).into() };
+            found.as_the_manager_sees = vec![somewhere];
         }
         for agent in agents {
             let NodeAgentRow::Cache(cache) = agent else { continue };

@@ -49,8 +49,8 @@ impl World {
         let typed =
             |object: &Value| serde_json::from_value(json!({"metadata": object["metadata"], "spec": object["spec"]}));
         let named = |name: &str| [(NAMESPACE_NAME.to_owned(), name.to_owned())].into();
-        let mut host_dns = HostDns::default();
-        host_dns.has_cilium = self.objects.iter().any(|object| object["kind"] == "CiliumNetworkPolicy");
+        let has_cilium = self.objects.iter().any(|object| object["kind"] == "CiliumNetworkPolicy");
+        let mut host_dns = HostDns { has_cilium, ..HostDns::default() };
         let ports = "[{name: dns, protocol: UDP, containerPort: 53}, {name: dns-tcp, containerPort: 53}]";
         let pod = json!({
             "metadata": {"namespace": "kube-system", "labels": {"k8s-app": "kube-dns"}},
