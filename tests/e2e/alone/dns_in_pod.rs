@@ -10,11 +10,12 @@ impl DnsInPod {
         let system = within("kube-system");
         let on_node = text(&system.get("endpointslice kube-dns")["endpoints"][0]["addresses"][0]);
         let script =
-            format!("printf '.:53 {{\\n forward . {on_node}\\n}}\\n' >/Corefile; exec /coredns -conf /Corefile");
+            format!("printf '.:53 {{\\n forward . {on_node}\\n}}\\n' >/tmp/file; exec /coredns -conf /tmp/file");
         let program = sh("which coredns").ok();
         let labels = json!({"k8s-app": "kube-dns"});
         let mut coredns = pod("kube-system", "coredns", &script);
         coredns["metadata"]["labels"] = labels.clone();
+        coredns["spec"]["securityContext"] = json!({"runAsUser": 0});
         coredns["spec"]["volumes"] = json!([{"name": "program", "hostPath": {"path": program.trim()}}]);
         coredns["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "program", "mountPath": "/coredns"}]);
         let this = Self;
