@@ -10,12 +10,20 @@ mod workload;
 
 use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
+use anyhow::ensure;
 use daemon::process::{one_line, print};
 use dns_gate::WorkspaceId;
 use futures::{TryStreamExt, stream};
 use kube::Client;
+use tokio::time::{Instant, sleep};
 
-use self::survey::{Restart, Survey};
+use self::{
+    survey::{Restart, Survey},
+    wanted::Wanted,
+};
+
+/// Each look lists every pod of the cluster.
+const STOPPING_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -41,7 +49,7 @@ pub(super) struct Options {
 /// Returns whether every workload came back, and no pod stays with a nameserver that it is to leave.
 pub(super) async fn run(client: Client, sync_target: &str, options: Options) -> anyhow::Result<bool> {
     let workspace = options.workspace.as_deref().map(WorkspaceId::from_name_or_id);
-    let Survey { restarts, left } = survey::take(&client, sync_target, workspace.as_ref()).await?;
+    let Survey { restarts, left, stopping } = survey::take(&client, sync_target, workspace.as_ref()).await?;
     let total = restarts.len();
     let mut restarted = total;
     if options.dry_run {
@@ -50,6 +58,10 @@ pub(super) async fn run(client: Client, sync_target: &str, options: Options) -> 
         }
     } else {
         restarted = restart_all(&client, sync_target, &restarts, &options).await?;
+        let is_backing_out = restarts.iter().any(|restart| matches!(restart.wanted, Wanted::Host { .. }));
+        if restarted == total && (is_backing_out || !stopping.is_empty()) {
+            await_stopping_pods(&client, sync_target, workspace.as_ref(), options.timeout).await?;
+        }
     }
     for pod in &left {
         print(format!("left {}\n", pod.line))?;
@@ -61,6 +73,21 @@ pub(super) async fn run(client: Client, sync_target: &str, options: Options) -> 
         eprintln!("some of those pods still ask a nameserver, and would lose their DNS if you removed it");
     }
     Ok(restarted == total && !some_stay)
+}
+
+/// A pod looks names up until its end, so the nameserver that it leaves must stay that long.
+async fn await_stopping_pods(
+    client: &Client,
+    sync_target: &str,
+    workspace: Option<&WorkspaceId>,
+    timeout: Duration,
+) -> anyhow::Result<()> {
+    let deadline = Instant::now() + timeout;
+    while let [pod, ..] = &survey::take(client, sync_target, workspace).await?.stopping[..] {
+        ensure!(Instant::now() < deadline, "pod {pod} is still stopping, and asks its nameserver until it has gone");
+        sleep(STOPPING_INTERVAL).await;
+    }
+    Ok(())
 }
 
 /// Starts no more once one has failed. Returns how many came back.

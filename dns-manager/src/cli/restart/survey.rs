@@ -31,6 +31,8 @@ use crate::{
 pub(super) struct Survey {
     pub(super) restarts: Vec<Restart>,
     pub(super) left: Vec<Left>,
+    /// The pods that are being deleted, and still ask a nameserver that they are to leave.
+    pub(super) stopping: Vec<String>,
 }
 
 /// A pod that no controller is sure to create again with the right settings.
@@ -77,8 +79,12 @@ pub(super) async fn take(
 ) -> anyhow::Result<Survey> {
     let scope = Scope::read(client, sync_target, workspace).await?;
     let mut left = Vec::new();
+    let mut stopping = Vec::new();
     let if_lacking = |pod: Pod| {
         let wanted = scope.wanted_for(&pod)?;
+        if wanted.is_awaiting_the_end_of(&pod) {
+            stopping.push(format!("{}/{}", pod.namespace()?, pod.name_any()));
+        }
         if wanted.is_opposed_by(&pod) {
             left.push(Left::new(&pod.metadata, wanted, "its own spec, or its syncer, names the nameserver"));
         }
@@ -111,7 +117,7 @@ pub(super) async fn take(
     for restart in restarts.values_mut() {
         restart.has_budget = restart.workload.disruptions_allowed(&budgets).is_some();
     }
-    Ok(Survey { restarts: restarts.into_values().collect(), left })
+    Ok(Survey { restarts: restarts.into_values().collect(), left, stopping })
 }
 
 /// What each namespace's new pods get, and which pods the command was asked about.

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use crate::model::{
-    labels,
+    labels, pod,
     pod_dns::{Asks, DnsChoice, whole_config},
     rows::parse_all,
 };
@@ -41,6 +41,13 @@ impl Wanted {
     pub(super) fn is_opposed_by(&self, pod: &Pod) -> bool {
         let Self::Host { leaving } = self else { return false };
         !pod.annotations().contains_key(labels::NAMESERVER) && asks_one_of(pod, leaving)
+    }
+
+    /// Whether the pod is being deleted, and until it has gone asks a nameserver that it is to leave.
+    pub(super) fn is_awaiting_the_end_of(&self, pod: &Pod) -> bool {
+        let Self::Host { leaving } = self else { return false };
+        let first = pod.spec.as_ref().and_then(|spec| pod::nameservers(spec).first()?.parse().ok());
+        pod.metadata.deletion_timestamp.is_some() && first.is_some_and(|first| leaving.contains(&first))
     }
 
     /// Whether the pod would get other settings if it were created now. Those that its author wrote would stay.
