@@ -10,7 +10,7 @@ SCRATCH_CLUSTER := WORKSPACE_DNS_CLUSTER=$${TMPDIR:-/tmp}/workspace-dns-scratch-
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
-demo: ## Start a local cluster and show two workspaces and a preview on it (needs root)
+demo: ## Start a local cluster and show two workspaces, a preview and a sandbox on it (needs root)
 	@scripts/demo
 
 demo-down: ## Remove the demo's cluster

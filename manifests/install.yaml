@@ -62,8 +62,8 @@ spec:
           spec:
             default: {}
             description: |-
-              One workspace's settings. Every field is optional, and falls back on a namespace's annotation, and then on the
-              fleet's default.
+              One workspace's settings. Every field is optional, and falls back on a namespace's annotation, then on a profile,
+              and then on the fleet's default.
             properties:
               base:
                 description: >-
@@ -79,6 +79,7 @@ spec:
                   default is Workspace.
                 enum:
                 - Anyone
+                - Checked
                 - Workspace
                 - null
                 nullable: true
@@ -105,6 +106,29 @@ spec:
                 - null
                 nullable: true
                 type: string
+              outside:
+                description: The names outside the cluster that may be looked up. Without this, all may.
+                nullable: true
+                properties:
+                  allow:
+                    description: >-
+                      Names, or *. and a name for every name below that one. A name in hosts needs no
+                      entry.
+                    items:
+                      maxLength: 254
+                      pattern: ^([*][.])?[-_a-zA-Z0-9]{1,63}([.][-_a-zA-Z0-9]{1,63})*[.]?$
+                      type: string
+                    maxItems: 2048
+                    type: array
+                  mode:
+                    description: What becomes of any other name. The default is Enforce.
+                    enum:
+                    - Enforce
+                    - Audit
+                    - null
+                    nullable: true
+                    type: string
+                type: object
               own:
                 description: |-
                   Services, as SERVICE.NAMESPACE, and whole namespaces that never come from the base. A hook that runs before its
@@ -117,6 +141,15 @@ spec:
                 maxItems: 256
                 nullable: true
                 type: array
+              queryLog:
+                description: Which queries the nameserver logs, each with the pod that sent it.
+                enum:
+                - None
+                - Denied
+                - All
+                - null
+                nullable: true
+                type: string
               replicas:
                 description: How many nameserver pods to run, in the mode Dedicated.
                 format: int32
@@ -147,21 +180,23 @@ spec:
               stubZones:
                 additionalProperties:
                   items:
-                    maxLength: 64
+                    maxLength: 160
                     pattern: >-
-                      ^(((25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?|([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*|\[([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*\](:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?)$
+                      ^(([tT][cC][pP]://)?(((25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?|([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*|\[([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*\](:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?)|[tT][lL][sS]://(((25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?|([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*|\[([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*\](:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?)#[-.a-zA-Z0-9]+)$
                     type: string
                   maxItems: 8
                   minItems: 1
                   type: array
-                description: Zones whose questions go to servers of their own, each given as IP or IP:PORT.
+                description: |-
+                  Zones whose questions go to servers of their own, each given as IP, IP:PORT, tcp://IP or tls://IP#NAME. The zone
+                  . takes all outside names.
                 maxProperties: 32
                 type: object
                 x-kubernetes-validations:
-                - message: each key must be a DNS zone of at most 128 characters
+                - message: each key must be a DNS zone of at most 128 characters, or .
                   rule: >-
-                    self.all(key, key.size() <= 128 &&
-                    key.matches('^[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?([.][a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)*[.]?$'))
+                    self.all(key, key == '.' || (key.size() <= 128 &&
+                    key.matches('^[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?([.][a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)*[.]?$')))
               unmapped:
                 description: >-
                   What becomes of cluster names outside the mapping. Forward shows other tenants'
@@ -198,8 +233,8 @@ spec:
               conditions:
                 default: []
                 description: |-
-                  Ready, Reconciled, MappingComplete, MappingCurrent, UpToDate and, where they apply, PodsServed, Isolated and
-                  AnnotationAccepted.
+                  Ready, Reconciled, MappingComplete, MappingCurrent, UpToDate and, where they apply, PodsServed, Isolated,
+                  OutsideEnforced and AnnotationAccepted.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -367,10 +402,13 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
-  # To see whether a pod still uses a nameserver's address.
+  # To tell a nameserver whose a query's address is, and which addresses are the cluster's.
   - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
+    resources: [pods, nodes]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [get, create]
@@ -378,14 +416,10 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch, create, update, delete]
-  # To see by which labels, ports and addresses such a policy can pick the pods of the host's DNS.
+  # To lift scheduling gates.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [watch]
-  # To lift scheduling gates, and to notice pods that missed the webhook.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [watch, patch]
+    verbs: [patch]
   # To see whether a preview's pod belongs to a hook of Helm or Argo CD.
   - apiGroups: [batch]
     resources: [jobs]
@@ -471,6 +505,20 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: dns-manager}
 subjects:
   - {kind: ServiceAccount, name: dns-manager, namespace: "workspace-dns"}
 ---
+# Nameservers ask here whose a query's address is.
+apiVersion: v1
+kind: Service
+metadata:
+  name: dns-manager-callers
+  namespace: "workspace-dns"
+  labels:
+    app.kubernetes.io/name: dns-manager
+    app.kubernetes.io/part-of: workspace-dns
+spec:
+  selector: {app.kubernetes.io/name: dns-manager}
+  ports:
+    - {name: callers, port: 8081, targetPort: 8081}
+---
 apiVersion: v1
 kind: Service
 metadata:
@@ -543,7 +591,7 @@ spec:
             - "--isolation-peers=[]"
             - "--metrics-peers=[]"
             - "--pool-resources={\"limits\":{\"cpu\":\"1\",\"memory\":\"512Mi\"},\"requests\":{\"cpu\":\"20m\",\"memory\":\"32Mi\"}}"
-            - "--clients=Anyone"
+            - "--clients=Checked"
             - "--handover-seconds=120"
             - "--mode=Dedicated"
             - "--pool-replicas=2"
@@ -555,6 +603,7 @@ spec:
                 fieldRef: {fieldPath: metadata.name}
           ports:
             - {name: http, containerPort: 8080}
+            - {name: callers, containerPort: 8081}
             - {name: webhook, containerPort: 8443}
           resources: {"limits":{"cpu":"1","memory":"512Mi"},"requests":{"cpu":"20m","memory":"64Mi"}}
           image: "localhost/workspace-dns:0.1.0"

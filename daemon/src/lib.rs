@@ -1,6 +1,7 @@
 //! What the programs share to run on Kubernetes. It is no public interface.
 
 pub mod access;
+pub mod callers;
 pub mod client;
 pub mod cluster;
 pub mod connections;

@@ -35,6 +35,9 @@ pub struct Status {
     pub upstreams: BTreeMap<String, bool>,
     /// How long ago the API server last answered. `None` for a mapping from a file.
     pub api_silence_seconds: Option<u64>,
+    /// Why the manager cannot be asked who is calling, if the last attempt failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manager_error: Option<String>,
     /// The settings in force, in the form of the ConfigMap's annotation. `None` for a pool as a whole.
     pub settings: Option<String>,
     /// In a pool: the workspace's ID.
@@ -68,6 +71,9 @@ impl Status {
 pub struct Lookups {
     /// The names that are asked most, as they were asked.
     pub names: BTreeMap<String, NameCounts>,
+    /// For those that have needed an outside name which was not listed: that name. It differs for an ExternalName.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unlisted: BTreeMap<String, String>,
 }
 
 /// The replies for one name, of any type, since it was last given a place among the counted ones.

@@ -16,3 +16,5 @@ pub const ISOLATED: &str = "Isolated";
 pub const PODS_SERVED: &str = "PodsServed";
 /// The settings in the member namespaces' annotations are in use. It is present only where there are such settings.
 pub const ANNOTATION_ACCEPTED: &str = "AnnotationAccepted";
+/// No pod can look up an outside name that is not listed. It is present only where there is such a list.
+pub const OUTSIDE_ENFORCED: &str = "OutsideEnforced";

@@ -30,4 +30,6 @@ pub use gate::{Gate, Shut};
 pub use id::WorkspaceId;
 pub use one_or_many::OneOrMany;
 pub use pod_dns::PodDns;
-pub use resource::{Clients, Mode, Unmapped, WorkspaceDNS, WorkspaceDNSSpec, WorkspaceDNSStatus};
+pub use resource::{
+    Clients, Mode, Outside, OutsideMode, QueryLog, Unmapped, WorkspaceDNS, WorkspaceDNSSpec, WorkspaceDNSStatus,
+};

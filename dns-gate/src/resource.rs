@@ -13,8 +13,8 @@ use crate::{OneOrMany, condition::ISOLATED};
 /// The one reason for which [`ISOLATED`] is false with no policy in place.
 const NOT_ENABLED: &str = "NotEnabled";
 
-/// One workspace's settings. Every field is optional, and falls back on a namespace's annotation, and then on the
-/// fleet's default.
+/// One workspace's settings. Every field is optional, and falls back on a namespace's annotation, then on a profile,
+/// and then on the fleet's default.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "workspacedns.dev",
@@ -55,7 +55,8 @@ pub struct WorkspaceDNSSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128), regex(pattern = ZONE))]
     pub zone: Option<String>,
-    /// Zones whose questions go to servers of their own, each given as IP or IP:PORT.
+    /// Zones whose questions go to servers of their own, each given as IP, IP:PORT, tcp://IP or tls://IP#NAME. The zone
+    /// . takes all outside names.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "stub_zones_schema")]
     pub stub_zones: BTreeMap<String, Vec<String>>,
@@ -86,6 +87,42 @@ pub struct WorkspaceDNSSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "hosts_schema")]
     pub hosts: BTreeMap<String, OneOrMany>,
+    /// The names outside the cluster that may be looked up. Without this, all may.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside: Option<Outside>,
+    /// Which queries the nameserver logs, each with the pod that sent it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query_log: Option<QueryLog>,
+}
+
+/// A list of the outside names that may be looked up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Outside {
+    /// Names, or *. and a name for every name below that one. A name in hosts needs no entry.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 2048), inner(length(max = 254), regex(pattern = PATTERN)))]
+    pub allow: Vec<String>,
+    /// What becomes of any other name. The default is Enforce.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<OutsideMode>,
+}
+
+/// With Enforce an outside name that is not listed does not exist. With Audit it is answered, and only recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs, reason = "documented variants would make the CRD's schema a oneOf")]
+pub enum OutsideMode {
+    Enforce,
+    Audit,
+}
+
+/// Which queries are logged. Denied stands for those that need an outside name which is not listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs, reason = "documented variants would make the CRD's schema a oneOf")]
+pub enum QueryLog {
+    None,
+    Denied,
+    All,
 }
 
 /// Where a workspace is served: with Dedicated by pods of its own, with Pooled by pods that serve others too.
@@ -97,12 +134,14 @@ pub enum Mode {
     Pooled,
 }
 
-/// Who may query a nameserver. With Workspace, a network plugin that learns of pods late drops their first lookups.
+/// Who may query a nameserver. With Checked it refuses other workspaces' pods. With Workspace a NetworkPolicy also
+/// keeps all others out, and a network plugin that learns of pods late drops their first lookups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[allow(missing_docs, reason = "documented variants would make the CRD's schema a oneOf")]
 pub enum Clients {
     Anyone,
+    Checked,
     Workspace,
 }
 
@@ -147,8 +186,8 @@ pub struct WorkspaceDNSStatus {
     /// The ID of the workspace's base, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base: Option<String>,
-    /// Ready, Reconciled, MappingComplete, MappingCurrent, UpToDate and, where they apply, PodsServed, Isolated and
-    /// AnnotationAccepted.
+    /// Ready, Reconciled, MappingComplete, MappingCurrent, UpToDate and, where they apply, PodsServed, Isolated,
+    /// OutsideEnforced and AnnotationAccepted.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -194,6 +233,7 @@ macro_rules! label {
 }
 const ZONE: &str = concat!("^", label!(), "([.]", label!(), ")*[.]?$");
 const KEY: &str = concat!("^", label!(), "([.]", label!(), ")?$");
+const PATTERN: &str = "^([*][.])?[-_a-zA-Z0-9]{1,63}([.][-_a-zA-Z0-9]{1,63})*[.]?$";
 
 fn shares_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
@@ -227,7 +267,8 @@ fn stub_zones_schema(_: &mut SchemaGenerator) -> Schema {
     let octet = "(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])";
     let port = "(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?";
     let v6 = "([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*";
-    let address = format!(r"^(({octet}[.]){{3}}{octet}{port}|{v6}|\[{v6}\]{port})$");
+    let address = format!(r"(({octet}[.]){{3}}{octet}{port}|{v6}|\[{v6}\]{port})");
+    let server = format!("^(([tT][cC][pP]://)?{address}|[tT][lL][sS]://{address}#[-.a-zA-Z0-9]+)$");
     json_schema!({
         "type": "object",
         "maxProperties": 32,
@@ -235,12 +276,12 @@ fn stub_zones_schema(_: &mut SchemaGenerator) -> Schema {
             "type": "array",
             "minItems": 1,
             "maxItems": 8,
-            "items": {"type": "string", "maxLength": 64, "pattern": address},
+            "items": {"type": "string", "maxLength": 160, "pattern": server},
         },
         "x-kubernetes-validations": [
             {
-                "rule": format!("self.all(key, key.size() <= 128 && key.matches('{ZONE}'))"),
-                "message": "each key must be a DNS zone of at most 128 characters",
+                "rule": format!("self.all(key, key == '.' || (key.size() <= 128 && key.matches('{ZONE}')))"),
+                "message": "each key must be a DNS zone of at most 128 characters, or .",
             },
         ],
     })

@@ -29,10 +29,12 @@ pub(crate) fn object(name: &str, id: &str, extra: &Value) -> DynamicObject {
 
 impl Cluster {
     pub(crate) fn new(flags: &str) -> Self {
-        Self(Index::new(
-            Flags::for_test(flags).into(),
-            SyncTarget { namespace: "home".into(), ..SyncTarget::default() },
-        ))
+        let sync_target = SyncTarget { namespace: "home".into(), ..SyncTarget::default() };
+        let mut cluster = Self(Index::new(Flags::for_test(flags).into(), sync_target));
+        let selector = json!({"app.kubernetes.io/name": "dns-manager"});
+        let spec = json!({"clusterIPs": ["10.96.0.81"], "selector": selector, "ports": [{"port": 8081}]});
+        cluster.service(json!({"metadata": {"namespace": "home", "name": "dns-manager-callers"}, "spec": spec}));
+        cluster
     }
 
     pub(crate) fn namespace(&mut self, host: &str, workspace: &str, name: &str, meta: Value) -> Vec<Task> {

@@ -17,6 +17,12 @@ impl HostPattern {
     pub fn name(&self) -> &Name {
         &self.0
     }
+
+    /// Every pattern that covers `name`, the most specific first.
+    pub(crate) fn covering(name: &Name) -> impl Iterator<Item = Self> {
+        let wildcard = |skipped| Name::from_labels([b"*".as_slice()].into_iter().chain(name.iter().skip(skipped))).ok();
+        [name.clone()].into_iter().chain((1..name.iter().len()).filter_map(wildcard)).map(Self)
+    }
 }
 
 impl FromStr for HostPattern {
@@ -87,9 +93,7 @@ pub fn find_host<'a>(hosts: &'a Hosts, name: &Name) -> Option<(&'a HostPattern, 
     if hosts.is_empty() {
         return None;
     }
-    let wildcard = |skipped| Name::from_labels([b"*".as_slice()].into_iter().chain(name.iter().skip(skipped))).ok();
-    let mut candidates = [name.clone()].into_iter().chain((1..name.iter().len()).filter_map(wildcard));
-    candidates.find_map(|candidate| hosts.get_key_value(&HostPattern(candidate)))
+    HostPattern::covering(name).find_map(|pattern| hosts.get_key_value(&pattern))
 }
 
 #[cfg(test)]

@@ -17,6 +17,8 @@ mod hosts;
 mod key;
 mod mapping;
 mod name;
+mod outside;
+mod server;
 mod settings;
 mod view;
 
@@ -24,6 +26,8 @@ pub use absence::{Absence, AskedService, NO_SERVICE};
 pub use hosts::{HostPattern, HostTarget, Hosts, find_host};
 pub use key::{Entry, EntryError, Host, HostKey, Key, KeyError, Workspace, WorkspaceKey, is_label};
 pub use mapping::{Mapping, Rejected};
-pub use name::{HostName, NameError, SidedName, WorkspaceName, Zone, parse_server, parse_stub_zone};
+pub use name::{HostName, NameError, SidedName, WorkspaceName, Zone};
+pub use outside::{Listing, Outside, OutsideMode, QueryLog, reversed_address};
+pub use server::{Server, Transport, parse_server, parse_stub_zone};
 pub use settings::{Settings, SettingsError, StubZones};
 pub use view::{Local, Lookup, Route, Unmapped, Via, View};

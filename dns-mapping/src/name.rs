@@ -1,12 +1,6 @@
-//! Domain names that know whose terms they are in, zones, and nameserver addresses.
+//! Domain names that know whose terms they are in, and zones.
 
-use std::{
-    fmt,
-    marker::PhantomData,
-    net::{IpAddr, SocketAddr},
-    ops::Deref,
-    str::FromStr,
-};
+use std::{fmt, marker::PhantomData, ops::Deref, str::FromStr};
 
 use hickory_proto::rr::Name;
 
@@ -72,6 +66,16 @@ impl<Side> fmt::Display for SidedName<Side> {
 pub struct Zone(Name);
 
 impl Zone {
+    /// Reads a stub zone, which unlike a cluster domain may be the root, `.`.
+    pub fn parse_stub(text: &str) -> Result<Self, NameError> {
+        if text == "." { Ok(Self(Name::root())) } else { text.parse() }
+    }
+
+    /// Whether this is `.`, which holds every name.
+    pub fn is_root(&self) -> bool {
+        self.0.is_root()
+    }
+
     /// The zone's own name.
     pub fn name(&self) -> &Name {
         &self.0
@@ -113,20 +117,6 @@ impl FromStr for Zone {
 impl fmt::Display for Zone {
     /// Without the final dot, as resolv.conf and the kubelet write it.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.to_ascii().trim_end_matches('.'))
+        if self.is_root() { f.write_str(".") } else { f.write_str(self.0.to_ascii().trim_end_matches('.')) }
     }
-}
-
-/// Parses a nameserver's address, `IP[:PORT]`. The port defaults to 53.
-pub fn parse_server(text: &str) -> Result<SocketAddr, NameError> {
-    let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
-    let address = bare.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, 53)).or_else(|_| text.parse());
-    let expected = "IP, IPV4:PORT or [IPV6]:PORT";
-    address.ok().filter(|address| address.port() != 0).ok_or_else(|| NameError::new(text, expected))
-}
-
-/// Parses a stub zone and one of its servers, `ZONE=IP[:PORT]`.
-pub fn parse_stub_zone(text: &str) -> Result<(Zone, SocketAddr), NameError> {
-    let (zone, server) = text.split_once('=').ok_or_else(|| NameError::new(text, "ZONE=IP[:PORT]"))?;
-    Ok((zone.parse()?, parse_server(server)?))
 }

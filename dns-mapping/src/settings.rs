@@ -2,15 +2,20 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
 };
 
+use hickory_proto::rr::Name;
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{HostTarget, Hosts, NameError, Unmapped, Zone, parse_server};
+use crate::{
+    HostTarget, Hosts, Listing, NameError, Outside, OutsideMode, QueryLog, Server, Unmapped, Zone, outside::is_private,
+    reversed_address,
+};
 
 /// Zones with servers of their own, which are asked in this order.
-pub type StubZones = BTreeMap<Zone, Vec<SocketAddr>>;
+pub type StubZones = BTreeMap<Zone, Vec<Server>>;
 
 /// One workspace's settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,6 +33,12 @@ pub struct Settings {
     /// Earlier cluster domains that running pods still have in their search paths. A name in one is answered as the
     /// same name in `zone`.
     pub former_zones: BTreeSet<Zone>,
+    /// Without this, every outside name may be asked.
+    pub outside: Option<Outside>,
+    /// The pod and Service networks, where [`Settings::needs_networks`]. Their reverse names are the cluster's own.
+    pub networks: Vec<IpNet>,
+    /// Which queries are logged.
+    pub query_log: QueryLog,
 }
 
 /// Why settings cannot be used.
@@ -59,6 +70,19 @@ struct Stored {
     hosts: Option<BTreeMap<String, Vec<String>>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     former_zones: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outside: Option<StoredOutside>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    networks: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    query_log: Option<QueryLog>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct StoredOutside {
+    allow: Vec<String>,
+    mode: OutsideMode,
 }
 
 impl Settings {
@@ -67,17 +91,51 @@ impl Settings {
     pub const ANNOTATION: &str = "server.workspacedns.dev/settings";
 
     /// Settings with these stub zones' servers, which may come in any order of zones.
-    pub fn new(zone: Zone, unmapped: Unmapped, stub_servers: impl IntoIterator<Item = (Zone, SocketAddr)>) -> Self {
+    pub fn new(zone: Zone, unmapped: Unmapped, stub_servers: impl IntoIterator<Item = (Zone, Server)>) -> Self {
         let mut stub_zones = StubZones::new();
         for (stub, server) in stub_servers {
             stub_zones.entry(stub).or_default().push(server);
         }
-        Self { zone, unmapped, stub_zones, hosts: Hosts::new(), former_zones: BTreeSet::new() }
+        Self { zone, unmapped, stub_zones, ..Self::default() }
     }
 
-    /// Each stub zone with each of its servers.
+    /// Each stub zone with the address of each of its servers.
     pub fn stub_servers(&self) -> impl Iterator<Item = (&Zone, SocketAddr)> {
-        self.stub_zones.iter().flat_map(|(stub, servers)| servers.iter().map(move |server| (stub, *server)))
+        self.stub_zones.iter().flat_map(|(stub, servers)| servers.iter().map(move |server| (stub, server.address)))
+    }
+
+    /// The innermost stub zone that holds a name outside the cluster zones.
+    ///
+    /// The root does not take the name of an address that may be the cluster's, which only the host's DNS knows.
+    pub fn stub_zone(&self, name: &Name) -> Option<&Zone> {
+        let zone =
+            self.stub_zones.keys().filter(|zone| zone.contains(name)).max_by_key(|zone| zone.name().iter().len())?;
+        let may_be_the_clusters = |address| is_private(address) || self.is_in_cluster(address);
+        if zone.is_root() && reversed_address(name).is_some_and(may_be_the_clusters) { None } else { Some(zone) }
+    }
+
+    /// Whether a stub zone other than the root holds `name`, and so claims it from the zones that we answer for.
+    pub fn has_own_stub_zone(&self, name: &Name) -> bool {
+        self.stub_zone(name).is_some_and(|zone| !zone.is_root())
+    }
+
+    /// What the list says of a name that is outside the cluster zones, and not in `hosts`.
+    pub fn listing(&self, name: &Name) -> Listing<'_> {
+        let Some(outside) = &self.outside else { return Listing::NotNeeded };
+        // A stub zone's server is outside the cluster, whatever it is asked.
+        if reversed_address(name).is_some_and(|address| self.is_in_cluster(address)) && self.stub_zone(name).is_none() {
+            return Listing::NotNeeded;
+        }
+        outside.listing(name)
+    }
+
+    fn is_in_cluster(&self, address: IpAddr) -> bool {
+        self.networks.iter().any(|network| network.contains(&address))
+    }
+
+    /// Whether an answer depends on `networks`.
+    pub fn needs_networks(&self) -> bool {
+        self.outside.is_some() || self.stub_zones.keys().any(Zone::is_root)
     }
 
     /// The annotation's value, with every field that a flag could give.
@@ -91,8 +149,15 @@ impl Settings {
         let hosts = self.hosts.iter().map(|(pattern, target)| (pattern.to_string(), target.items()));
         let hosts = (!self.hosts.is_empty()).then(|| hosts.collect());
         let former_zones = self.former_zones.iter().map(Zone::to_string).collect();
-        serde_json::json!(Stored { zone, unmapped, stub_zones: Some(stub_zones.collect()), hosts, former_zones })
-            .to_string()
+        let outside = self.outside.as_ref().map(|outside| StoredOutside {
+            allow: outside.allow.iter().map(ToString::to_string).collect(),
+            mode: outside.mode,
+        });
+        let networks = self.networks.iter().map(IpNet::to_string).collect();
+        let query_log = (self.query_log != QueryLog::None).then_some(self.query_log);
+        let stub_zones = Some(stub_zones.collect());
+        let stored = Stored { zone, unmapped, stub_zones, hosts, former_zones, outside, networks, query_log };
+        serde_json::json!(stored).to_string()
     }
 
     /// These settings, with each field that the annotation's value gives in place of theirs.
@@ -105,8 +170,8 @@ impl Settings {
         if let Some(stub_zones) = stored.stub_zones {
             self.stub_zones.clear();
             for (stub, servers) in stub_zones {
-                let parsed: Result<Vec<_>, _> = servers.iter().map(|server| parse_server(server)).collect();
-                self.stub_zones.entry(stub.parse()?).or_default().extend(parsed?);
+                let parsed: Result<Vec<_>, _> = servers.iter().map(|server| server.parse::<Server>()).collect();
+                self.stub_zones.entry(Zone::parse_stub(&stub)?).or_default().extend(parsed?);
             }
         }
         if let Some(hosts) = stored.hosts {
@@ -114,6 +179,15 @@ impl Settings {
             self.hosts = parsed.collect::<Result<_, NameError>>()?;
         }
         self.former_zones = stored.former_zones.iter().map(|zone| zone.parse()).collect::<Result<_, _>>()?;
+        if let Some(StoredOutside { allow, mode }) = stored.outside {
+            let allow = allow.iter().map(|pattern| pattern.parse()).collect::<Result<_, _>>()?;
+            self.outside = Some(Outside { allow, mode });
+        }
+        if !stored.networks.is_empty() {
+            let parse = |text: &String| text.parse().map_err(|_| NameError::new(text, "a network"));
+            self.networks = stored.networks.iter().map(parse).collect::<Result<_, _>>()?;
+        }
+        self.query_log = stored.query_log.unwrap_or(self.query_log);
         Ok(self)
     }
 
@@ -154,6 +228,45 @@ mod tests {
     fn hosts_are_stored_as_lists() {
         let hosts = r#""hosts":{"*.example":["mock.shop"],"a.example":["192.0.2.1","::1"]}"#;
         assert!(example().with_json(&format!("{{{hosts}}}")).unwrap().to_json().contains(hosts));
+    }
+
+    #[test]
+    fn a_list_is_read_as_people_type_it_and_covers_names_and_the_clusters_addresses() {
+        let json = r#"{"outside": {"allow": ["PyPI.org.", "*.Files.example"]}, "networks": ["10.0.0.0/24"]}"#;
+        let settings = Settings::default().with_json(json).unwrap();
+        assert_eq!(Settings::default().with_json(&settings.to_json()).unwrap(), settings);
+        for (name, expected) in [
+            ("pypi.ORG.", "pypi.org"),
+            ("a.b.files.example.", "*.files.example"),
+            ("1.0.0.10.in-addr.arpa.", "not needed"),
+            ("files.example.", "denied"),
+            ("www.pypi.org.", "denied"),
+            ("1.1.0.10.in-addr.arpa.", "denied"),
+        ] {
+            let found = match settings.listing(&Name::from_ascii(name).unwrap()) {
+                Listing::NotNeeded => "not needed".into(),
+                Listing::Listed(entry) => entry.to_string(),
+                Listing::Unlisted(_) => "denied".into(),
+            };
+            assert_eq!(found, expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_root_takes_every_name_that_no_other_stub_zone_does_but_those_of_the_clusters_addresses() {
+        let json = r#"{"stubZones": {".": ["tcp://::1"], "corp": ["::2"]}, "networks": ["198.51.100.0/24"]}"#;
+        let settings = Settings::default().with_json(json).unwrap();
+        assert_eq!(Settings::default().with_json(&settings.to_json()).unwrap(), settings);
+        for (name, expected) in [
+            ("www.example.", Some(".")),
+            ("db.corp.", Some("corp")),
+            ("1.2.0.192.in-addr.arpa.", Some(".")),
+            ("1.100.51.198.in-addr.arpa.", None),
+            ("1.0.96.10.in-addr.arpa.", None),
+        ] {
+            let zone = settings.stub_zone(&Name::from_ascii(name).unwrap()).map(Zone::to_string);
+            assert_eq!(zone.as_deref(), expected, "{name}");
+        }
     }
 
     #[test]

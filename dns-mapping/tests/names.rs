@@ -235,5 +235,5 @@ fn entries_patterns_and_stub_servers_read_back_as_they_were_given() {
     assert_eq!("*.example".parse::<HostPattern>().unwrap().name().to_string(), "*.example.");
     let stub = parse_stub_zone("corp=192.0.2.1").unwrap();
     let settings = Settings::new(Zone::default(), Unmapped::Hide, [stub.clone()]);
-    assert_eq!(Vec::from_iter(settings.stub_servers()), [(&stub.0, stub.1)]);
+    assert_eq!(Vec::from_iter(settings.stub_servers()), [(&stub.0, stub.1.address)]);
 }

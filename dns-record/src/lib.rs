@@ -19,7 +19,9 @@ use serde_json::json;
 
 pub use self::{
     ledger::Ledger,
-    parts::{Accepted, DarkNames, Handover, MappingData, Milestone, MoveProgress, PublishedSettings, Standing},
+    parts::{
+        Accepted, Callers, DarkNames, Handover, MappingData, Milestone, MoveProgress, PublishedSettings, Standing,
+    },
 };
 
 /// One ConfigMap. A pool's own has only `entries`, which are its ledger, and `handover`.
@@ -31,10 +33,18 @@ pub struct Record {
     pub own_namespaces: MappingData,
     /// The settings that need no new pod.
     pub settings: Option<PublishedSettings>,
+    /// How the nameserver learns who is asking. `None` if it has no need to.
+    pub callers: Option<Callers>,
+    /// Whether only the workspace's own namespaces may reach the nameserver.
+    pub is_closed: bool,
+    /// The name of the profile that gives the workspace settings.
+    pub profile: Option<String>,
     /// The Service's addresses. An empty list says that it may take any, which is how an operator gives one up.
     pub addresses: Option<Vec<IpAddr>>,
     /// The host namespaces whose pods may have those addresses.
     pub served_namespaces: Option<BTreeSet<String>>,
+    /// When each of those that have left was first seen to have left.
+    pub departures: BTreeMap<String, Timestamp>,
     /// A hash of the fleet's defaults that were last applied, for `dns-manager wait --all`.
     pub defaults: Option<String>,
     /// When the workspace was first seen without namespaces.
@@ -69,8 +79,12 @@ impl Record {
             entries,
             own_namespaces: read_own_namespaces(text(keys::OWN_NAMESPACES).unwrap_or_default()),
             settings: text(keys::SETTINGS).map(PublishedSettings::read),
+            callers: text(keys::CALLERS).and_then(from_json),
+            is_closed: text(keys::CLOSED).is_some(),
+            profile: text(keys::PROFILE).map(str::to_owned),
             addresses: text(keys::ADDRESSES).and_then(read_addresses),
             served_namespaces: text(keys::SERVED_NAMESPACES).map(split),
+            departures: text(keys::DEPARTURES).and_then(from_json).unwrap_or_default(),
             defaults: text(keys::DEFAULTS).map(str::to_owned),
             empty_since: time(keys::EMPTY_SINCE),
             zone_since: time(keys::ZONE_SINCE),
@@ -96,8 +110,12 @@ impl Record {
         let all = [
             (keys::OWN_NAMESPACES, unless_empty(self.own_namespaces_text())),
             (keys::SETTINGS, self.settings.as_ref().map(|settings| settings.json.clone())),
+            (keys::CALLERS, self.callers.as_ref().map(|callers| json!(callers).to_string())),
+            (keys::CLOSED, self.is_closed.then(|| "true".into())),
+            (keys::PROFILE, self.profile.clone()),
             (keys::ADDRESSES, self.addresses.as_ref().map(join)),
             (keys::SERVED_NAMESPACES, self.served_namespaces.as_ref().map(join)),
+            (keys::DEPARTURES, (!self.departures.is_empty()).then(|| json!(self.departures).to_string())),
             (keys::DEFAULTS, self.defaults.clone()),
             (keys::EMPTY_SINCE, self.empty_since.map(|time| time.to_string())),
             (keys::ZONE_SINCE, self.zone_since.map(|time| time.to_string())),

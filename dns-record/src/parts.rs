@@ -107,3 +107,15 @@ pub struct Handover {
     /// The terminating pods that no EndpointSlice shows as serving, whose lame-duck period begins.
     pub unrouted_pods: BTreeSet<String>,
 }
+
+/// How a nameserver learns whose a query's source address is, and what it does about that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Callers {
+    /// The workspace's ID.
+    pub workspace: String,
+    /// The Service that leads to the managers. `None` while there is none.
+    pub manager: Option<std::net::SocketAddr>,
+    /// Whether other workspaces' pods are refused. If not, callers are only named in the log.
+    pub refuses_strangers: bool,
+}

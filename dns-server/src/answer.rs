@@ -1,6 +1,8 @@
 //! Questions and answers in the workspace's terms, apart from any one packet.
 
-use dns_mapping::{WorkspaceName, Zone};
+use std::sync::Arc;
+
+use dns_mapping::{OutsideMode, WorkspaceName, Zone};
 use hickory_proto::{
     op::ResponseCode,
     rr::{Name, RData, Record, RecordType, rdata::SOA},
@@ -38,6 +40,14 @@ pub(crate) struct Answer {
     pub(crate) cause: Option<Cause>,
     /// Whether the host answered for a name outside the mapping on the way to it.
     pub(crate) shows_unmapped: bool,
+    pub(crate) unlisted: Option<Arc<Unlisted>>,
+}
+
+/// An outside name that an answer needs, and that the workspace's list lacks.
+#[derive(Debug)]
+pub(crate) struct Unlisted {
+    pub(crate) name: WorkspaceName,
+    pub(crate) mode: OutsideMode,
 }
 
 impl Answer {

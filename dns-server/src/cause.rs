@@ -22,6 +22,10 @@ pub(crate) enum Cause {
     Absent(Absence),
     /// The name is in the zone of multi-cluster Services, which has every tenant's.
     HiddenZone,
+    /// The name is outside the cluster, and the workspace's list lacks it.
+    Unlisted,
+    /// The query came from another workspace's pod.
+    Stranger,
     /// The address has no name, or only a stranger's. The two must look alike.
     NamelessAddress,
     /// The name is an alias, and this is the cause for the last target of its chain.
@@ -58,6 +62,7 @@ pub(crate) mod info_code {
     pub(crate) const STALE_ANSWER: u16 = 3;
     pub(super) const NOT_READY: u16 = 14;
     pub(super) const BLOCKED: u16 = 15;
+    pub(super) const PROHIBITED: u16 = 18;
     pub(crate) const STALE_NXDOMAIN: u16 = 19;
     pub(super) const NOT_SUPPORTED: u16 = 21;
     pub(super) const NO_REACHABLE_AUTHORITY: u16 = 22;
@@ -74,7 +79,8 @@ impl Cause {
     fn info_code(&self) -> u16 {
         match self {
             Self::Alias { cause, .. } | Self::Hosts { cause, .. } => cause.info_code(),
-            Self::HiddenZone => info_code::BLOCKED,
+            Self::HiddenZone | Self::Unlisted => info_code::BLOCKED,
+            Self::Stranger => info_code::PROHIBITED,
             Self::NoMapping | Self::Departed => info_code::NOT_READY,
             Self::Unreachable(_) => info_code::NO_REACHABLE_AUTHORITY,
             Self::UpstreamFailed(..) | Self::UnusableReply => info_code::NETWORK_ERROR,
@@ -95,6 +101,8 @@ impl fmt::Display for Cause {
         match self {
             Self::Absent(absence) => describe_absence(absence, f),
             Self::HiddenZone => f.write_str("multi-cluster names are hidden from this workspace"),
+            Self::Unlisted => f.write_str("this name is not in the workspace's `outside.allow`"),
+            Self::Stranger => f.write_str("this nameserver is another workspace's"),
             Self::NamelessAddress => f.write_str("this address has no name in this workspace"),
             Self::Alias { target, cause } => write!(f, "this is an alias of {}: {cause}", quote(target.iter())),
             Self::Hosts { target, cause } => write!(f, "`hosts` leads to {}: {cause}", quote(target.iter())),
@@ -144,6 +152,7 @@ fn servers(destination: &Destination) -> String {
     match destination {
         Destination::Cluster | Destination::Reverse => "the cluster's DNS".into(),
         Destination::Outside => "the cluster's DNS, which forwards outside names,".into(),
+        Destination::Stub(zone) if zone.is_root() => "the servers of the stub zone `.`".into(),
         Destination::Stub(zone) => format!("the servers of the stub zone {}", quote(zone.name().iter())),
     }
 }

@@ -14,6 +14,7 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use tokio::sync::watch;
 
 use crate::{
+    callers::ManagerHealth,
     departure::Leave,
     ids::WorkspaceId,
     metrics,
@@ -30,6 +31,7 @@ pub(crate) struct Control {
     /// A pod that starts beside a serving one stays unready until this time.
     pub(crate) not_ready_before: Mutex<Option<Instant>>,
     pub(crate) leave: watch::Sender<Leave>,
+    pub(crate) manager: Arc<ManagerHealth>,
     is_pool: bool,
     api_silence: Gauge,
     monitor: Arc<Monitor>,
@@ -45,6 +47,7 @@ impl Control {
             api_contact: Mutex::default(),
             not_ready_before: Mutex::default(),
             leave: watch::Sender::default(),
+            manager: ManagerHealth::new(&mut registry),
             is_pool,
             api_silence: metrics::add(&mut registry, "api_silence_seconds", "Time since the API server last answered"),
             monitor,
@@ -67,6 +70,7 @@ impl Control {
             host_zone: self.roster.host_zone.to_string(),
             upstreams: self.monitor.health().map(|(address, healthy)| (address.to_string(), healthy)).collect(),
             api_silence_seconds: self.api_silence_seconds(),
+            manager_error: self.manager.error(),
             ..Status::default()
         }
     }
@@ -76,7 +80,7 @@ impl Control {
         Status {
             mapping_digest: config.has_mapping.then(|| config.view.mapping.digest()),
             zone: config.view.zone.to_string(),
-            settings: Some(config.settings().to_json()),
+            settings: Some(config.settings.to_json()),
             workspace: tenant.workspace.as_deref().map(str::to_owned),
             port: self.is_pool.then(|| tenant.address.port()),
             ..self.own_status()

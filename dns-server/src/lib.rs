@@ -1,6 +1,7 @@
 //! A workspace's or a pool's nameserver. Its interface is the command line; this library serves that and the fuzzer.
 
 mod answer;
+mod callers;
 mod cause;
 mod config;
 mod control;
@@ -12,6 +13,7 @@ mod mailbox;
 mod metrics;
 mod options;
 mod parser_thread;
+mod query_log;
 mod resolve;
 mod roster;
 mod run;

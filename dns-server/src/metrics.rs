@@ -2,12 +2,11 @@
 
 use std::{
     borrow::Cow,
-    net::SocketAddr,
     sync::{Arc, OnceLock},
 };
 
 use daemon::metrics::register;
-use dns_mapping::Zone;
+use dns_mapping::{OutsideMode, Server, Zone};
 use hickory_proto::op::ResponseCode;
 use prometheus_client::{
     metrics::{
@@ -31,9 +30,11 @@ pub(crate) enum Outcome {
     Failed,
     Overloaded,
     Rejected,
+    /// The query came from another workspace's pod.
+    Refused,
 }
 
-const OUTCOMES: [&str; 7] = ["cached", "local", "forwarded", "stale", "failed", "overloaded", "rejected"];
+const OUTCOMES: [&str; 8] = ["cached", "local", "forwarded", "stale", "failed", "overloaded", "rejected", "refused"];
 /// The labels of the response codes, indexed by the code's number.
 const CODES: [&str; 7] = ["NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "other"];
 
@@ -55,7 +56,7 @@ pub(crate) fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &s
 /// Names the series of one server in one role.
 #[derive(Clone, PartialEq)]
 pub(crate) struct UpstreamLabels {
-    pub(crate) address: SocketAddr,
+    pub(crate) server: Server,
     /// `None` for the host's DNS.
     pub(crate) stub_zone: Option<Zone>,
     /// Whose stub zone it is. `None` outside a pool.
@@ -64,7 +65,7 @@ pub(crate) struct UpstreamLabels {
 
 impl UpstreamLabels {
     fn pairs(&self) -> Labels {
-        let mut pairs = vec![("upstream", self.address.to_string().into())];
+        let mut pairs = vec![("upstream", self.server.to_string().into())];
         pairs.extend(self.stub_zone.as_ref().map(|zone| ("stub_zone", zone.to_string().into())));
         pairs.extend(self.workspace.as_ref().map(|id| ("workspace", id.to_string().into())));
         pairs
@@ -118,6 +119,7 @@ type Labels = Vec<(&'static str, Cow<'static, str>)>;
 type ByTenant<M> = Family<Labels, M>;
 
 const RESULTS: [&str; 2] = ["ok", "failed"];
+const MODES: [&str; 2] = ["enforce", "audit"];
 
 /// The series of all tenants.
 pub(crate) struct Families {
@@ -128,6 +130,8 @@ pub(crate) struct Families {
     queries: ByTenant<Counter>,
     dropped: ByTenant<Counter>,
     unmapped: ByTenant<Counter>,
+    unlisted: ByTenant<Counter>,
+    unlogged: ByTenant<Counter>,
     in_flight: ByTenant<Gauge>,
     cache_entries: ByTenant<Gauge>,
     cache_bytes: ByTenant<Gauge>,
@@ -143,6 +147,8 @@ impl Families {
             queries: add(registry, "queries", "Queries answered, by outcome and response code"),
             dropped: add(registry, "dropped_packets", "Packets that got no reply, as no query or as part of a flood"),
             unmapped: add(registry, "unmapped_answers", "Names outside the mapping that the host answered for"),
+            unlisted: add(registry, "unlisted_queries", "Queries for an outside name that is not listed, by mode"),
+            unlogged: add(registry, "unlogged_queries", "Queries left out of the query log, past its rate"),
             in_flight: add(registry, "queries_in_flight", "Queries waiting for an upstream"),
             cache_entries: add(registry, "cache_entries", "Answers in the cache"),
             cache_bytes: add(registry, "cache_bytes", "Memory that the cache accounts for"),
@@ -167,6 +173,11 @@ impl Series {
         self.labels.iter().cloned().chain(more.iter().map(|&(key, value)| (key, value.into()))).collect()
     }
 
+    /// The series appears only once a tenant has a query log.
+    pub(crate) fn unlogged(&self) -> Counter {
+        self.families.unlogged.get_or_create_owned(&self.labels)
+    }
+
     pub(crate) fn forget(&self) {
         let all = &self.families;
         let of_source = [&all.mapping_entries, &all.mapping_rejected, &all.settings_rejected];
@@ -175,6 +186,10 @@ impl Series {
         }
         all.dropped.remove(&self.labels);
         all.unmapped.remove(&self.labels);
+        all.unlogged.remove(&self.labels);
+        for mode in MODES {
+            all.unlisted.remove(&self.with(&[("mode", mode)]));
+        }
         for result in RESULTS {
             all.mapping_reloads.remove(&self.with(&[("result", result)]));
         }
@@ -213,6 +228,7 @@ pub(crate) struct TenantMetrics {
     series: Series,
     /// The tenant's series of the family `queries`, kept here so that counting a query costs no hashing.
     counters: [[OnceLock<Counter>; CODES.len()]; OUTCOMES.len()],
+    unlisted: [OnceLock<Counter>; MODES.len()],
     pub(crate) dropped: Counter,
     pub(crate) unmapped: Counter,
     pub(crate) in_flight: Gauge,
@@ -225,6 +241,7 @@ impl TenantMetrics {
         let Series { families, labels } = &series;
         Self {
             counters: Default::default(),
+            unlisted: Default::default(),
             dropped: families.dropped.get_or_create_owned(labels),
             unmapped: families.unmapped.get_or_create_owned(labels),
             in_flight: families.in_flight.get_or_create_owned(labels),
@@ -241,6 +258,12 @@ impl TenantMetrics {
             self.series.families.queries.get_or_create_owned(&labels)
         };
         self.counters[outcome as usize][code].get_or_init(create).inc();
+    }
+
+    pub(crate) fn count_unlisted(&self, mode: OutsideMode) {
+        let index = usize::from(mode == OutsideMode::Audit);
+        let create = || self.series.families.unlisted.get_or_create_owned(&self.series.with(&[("mode", MODES[index])]));
+        self.unlisted[index].get_or_init(create).inc();
     }
 
     /// The workspace to name in the logs. `None` on a dedicated nameserver.

@@ -5,9 +5,10 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use daemon::connections::parse_listen;
-use dns_mapping::{Settings, Unmapped, Zone, parse_server, parse_stub_zone};
+use dns_mapping::{Server, Settings, Unmapped, Zone, parse_stub_zone};
+use dns_record::Callers;
 
-use crate::tenant::Limits;
+use crate::{tenant::Limits, upstream::Trust};
 
 const EXAMPLES: &str = "Examples:
   # In a pod, following a ConfigMap through the API
@@ -40,22 +41,33 @@ pub struct Options {
     /// Where to serve /healthz, /readyz, /metrics and /status
     #[arg(long, env = "HTTP_LISTEN", default_value = "8080", value_name = "[IP:]PORT", value_parser = parse_listen)]
     pub(crate) http_listen: SocketAddr,
-    /// The host's DNS; repeat it for failover [default: the nameservers of /etc/resolv.conf]
-    #[arg(long, env = "UPSTREAM", value_name = "IP[:PORT]", value_delimiter = ',', value_parser = parse_server)]
-    upstream: Vec<SocketAddr>,
+    /// The host's DNS, as IP[:PORT], tcp://IP or tls://IP#NAME; repeat it for failover [default: the nameservers of
+    /// /etc/resolv.conf]
+    #[arg(long, env = "UPSTREAM", value_name = "SERVER", value_delimiter = ',')]
+    upstream: Vec<Server>,
+    /// The certificates of authorities to trust for tls:// servers beside the system's, as PEM text
+    #[arg(long, env = "TLS_AUTHORITIES", value_name = "PEM", allow_hyphen_values = true)]
+    tls_authorities: Option<String>,
     /// The workspace's cluster domain
     #[arg(long, env = "ZONE", default_value = "cluster.local")]
     zone: Zone,
     /// The host's cluster domain
     #[arg(long, env = "HOST_ZONE", default_value = "cluster.local", value_name = "ZONE")]
     pub(crate) host_zone: Zone,
-    /// Send a zone's questions to a server of its own; repeat it for more zones or servers
-    #[arg(long, env = "STUB_ZONE", value_name = "ZONE=IP[:PORT]", value_delimiter = ',')]
+    /// Send a zone's questions to a server of its own, or with . all outside ones; repeat it for more zones or servers
+    #[arg(long, env = "STUB_ZONE", value_name = "ZONE=SERVER", value_delimiter = ',')]
     #[arg(value_parser = parse_stub_zone)]
-    stub_zone: Vec<(Zone, SocketAddr)>,
+    stub_zone: Vec<(Zone, Server)>,
     /// Cluster names outside the mapping: hide them, or forward them and show other tenants' names
     #[arg(long, env = "UNMAPPED", default_value = "hide", value_parser = unmapped_parser(), ignore_case = true)]
     unmapped: Unmapped,
+    /// With --mapping: more settings, as JSON in the form of the ConfigMap's annotation, such as outside and queryLog
+    #[arg(long, env = "SETTINGS", value_name = "JSON", conflicts_with_all = ["configmap_name", "pool"])]
+    settings: Option<String>,
+    /// With --mapping: whom to ask about callers, as JSON in the form of the ConfigMap's annotation
+    #[arg(long, env = "CALLERS", value_name = "JSON", conflicts_with_all = ["configmap_name", "pool"])]
+    #[arg(value_parser = |json: &str| serde_json::from_str::<Callers>(json))]
+    pub(crate) callers: Option<Callers>,
     /// The most memory that a workspace's cached answers may take
     #[arg(long, env = "CACHE_BYTES", default_value_t = 2 << 20, value_name = "BYTES")]
     cache_bytes: u32,
@@ -93,11 +105,16 @@ impl Options {
     /// The settings that hold until the ConfigMap gives others.
     pub(crate) fn settings(&self) -> anyhow::Result<Settings> {
         let settings = Settings::new(self.zone.clone(), self.unmapped, self.stub_zone.clone());
+        let settings = settings.with_json(self.settings.as_deref().unwrap_or("{}")).context("--settings")?;
         settings.check(&self.host_zone).context("--stub-zone")?;
         Ok(settings)
     }
 
-    pub(crate) fn upstreams(&self) -> anyhow::Result<Vec<SocketAddr>> {
+    pub(crate) fn trust(&self) -> anyhow::Result<Trust> {
+        self.tls_authorities.as_deref().map_or(Ok(Trust::default()), Trust::with_pem).context("--tls-authorities")
+    }
+
+    pub(crate) fn upstreams(&self) -> anyhow::Result<Vec<Server>> {
         if !self.upstream.is_empty() {
             return Ok(self.upstream.clone());
         }
@@ -125,10 +142,10 @@ fn unmapped_parser() -> impl TypedValueParser<Value = Unmapped> {
 }
 
 /// Reads only the `nameserver` lines, since hickory may refuse a node's search domains and options.
-fn nameservers_in(resolv_conf: &str) -> anyhow::Result<Vec<SocketAddr>> {
+fn nameservers_in(resolv_conf: &str) -> anyhow::Result<Vec<Server>> {
     let lines = resolv_conf.lines().filter(|line| line.trim_start().starts_with("nameserver"));
     let (config, _) = hickory_resolver::system_conf::parse_resolv_conf(Vec::from_iter(lines).join("\n"))?;
-    Ok(config.name_servers().iter().map(|server| SocketAddr::new(server.ip, 53)).collect())
+    Ok(config.name_servers().iter().map(|server| SocketAddr::new(server.ip, 53).into()).collect())
 }
 
 #[cfg(test)]

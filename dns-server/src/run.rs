@@ -10,6 +10,7 @@ use tracing::{field::display, info};
 
 use crate::{
     Options,
+    callers::Asker,
     control::Control,
     departure::Departure,
     metrics::{self, UpstreamMetrics},
@@ -28,9 +29,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
     let mut registry = metrics::registry();
-    let monitor =
-        Arc::new(Monitor::new(&options.host_zone, &options.upstreams()?, UpstreamMetrics::new(&mut registry)));
-    let (server, failure) = server::start(monitor.clone())?;
+    let monitor = Arc::new(Monitor::new(
+        &options.host_zone,
+        &options.upstreams()?,
+        options.trust()?,
+        UpstreamMetrics::new(&mut registry),
+    ));
+    let (inquirer, inquiries) = tokio::sync::mpsc::unbounded_channel();
+    let (server, failure) = server::start(monitor.clone(), inquirer)?;
     let roster = Roster::new(&options, server.clone(), monitor.clone(), &mut registry)?;
     let control = Arc::new(Control::new(roster, options.pool.is_some(), monitor.clone(), registry));
     let mappings = source::follow(&options, &control).await?;
@@ -51,12 +57,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         // The last replies to TCP clients are written on their tasks' next turn.
         tokio::time::sleep(Duration::from_millis(10)).await;
     };
+    let asker = Asker::new(control.manager.clone()).run(inquiries, |learnt| server.learn(learnt));
     // Each part is polled only when it has been woken, and the first to end ends the process.
     let parts = [
         failure.map(Err).boxed_local(),
         daemon::http::serve(http, control.clone()).map(|never| match never {}).boxed_local(),
         monitor.run().map(|never| match never {}).boxed_local(),
         mappings.map(|()| bail!("the mapping's watch has ended")).boxed_local(),
+        // It ends only after the loop has, and then `failure` says why.
+        asker.then(|()| std::future::pending()).boxed_local(),
         shutdown.map(Ok).boxed_local(),
     ];
     FuturesUnordered::from_iter(parts).next().await.unwrap_or(Ok(()))

@@ -20,6 +20,12 @@ namespaceSelector: ""
 # The fields that a member namespace's annotation workspacedns.dev/settings may set, such as [hosts, base=staging].
 # `base` alone allows any base. Default: all with source labels, and none with the others.
 namespaceSettings: null
+# Settings for the workspaces whose namespaces have certain labels. The first item that picks a member namespace counts,
+# under the WorkspaceDNS and the annotation. Such as:
+#   - name: sandboxes
+#     selector: tier=sandbox
+#     settings: {outside: {allow: [pypi.org]}, queryLog: Denied}
+profiles: []
 # The host's cluster domain.
 hostZone: cluster.local
 # How long a new workspace's pods wait for kube-proxy. Keep it above kube-proxy's minSyncPeriod, which is 10s on GKE.
@@ -41,13 +47,13 @@ defaults:
   unmapped: Hide
   # In the mode Dedicated.
   replicas: 1
-  # Who may query a nameserver: Anyone, or Workspace. With Workspace, a new pod's first lookups can fail. A workspace
-  # with stub zones of its own gets Workspace unless its WorkspaceDNS says otherwise.
-  clients: Anyone
+  # Who may query a nameserver. Checked: anyone but other workspaces' pods. Anyone. Workspace: only its own namespaces,
+  # and a new pod's first lookups can fail. A workspace with stub zones of its own gets Workspace unless it says otherwise.
+  clients: Checked
   # Set an entry to null to remove it.
   shares:
     kubernetes.default: kubernetes.default
-  # Such as {corp.example: [192.0.2.53]}.
+  # Such as {corp.example: [192.0.2.53]}, or {".": ["tls://192.0.2.53#dns.example"]} for all outside names.
   stubZones: {}
   # Outside names that lead to addresses, or to a Service of each workspace, such as {"*.pay.example": mock.shop}.
   hosts: {}
@@ -58,7 +64,7 @@ nameserver:
   image: ""
   # What its pods listen on. 53 works too.
   port: 5353
-  # As IP or IP:PORT. Default: the DNS that the kubelet gives each pod.
+  # As IP, IP:PORT, tcp://IP or tls://IP#NAME. Default: the DNS that the kubelet gives each pod.
   upstreams: []
   # How long a pod that is asked to stop waits for another to be ready, and then for the EndpointSlices to drop it.
   handoverSeconds: 120

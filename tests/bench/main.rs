@@ -13,10 +13,11 @@ mod server;
 mod syncer;
 
 /// The fleet goes last, because it stops the nodes.
-const PARTS: [(&str, fn()); 12] = [
+const PARTS: [(&str, fn()); 13] = [
     ("server", server::cost::run),
     ("mixed", server::mixed::run),
     ("bounds", server::bounds::run),
+    ("callers", server::checked::run),
     ("soak", server::soak::run),
     ("pool-servers", server::pool::run),
     ("pods", pods::run),

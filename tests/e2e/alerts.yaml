@@ -23,6 +23,7 @@ tests:
       - {series: 'workspacedns_server_queries_total{namespace="home", pod="pool", workspace="busy", code="SERVFAIL"}', values: 0+10x20}
       - {series: 'workspacedns_server_queries_total{namespace="home", pod="pool", workspace="busy", code="NOERROR"}', values: 0+999x20}
       - {series: 'workspacedns_server_forwarding_loops_total{namespace="home", pod="own", workspace="h"}', values: 0+1x20}
+      - {series: 'workspacedns_server_manager_unreachable{namespace="home", pod="pool"}', values: 1x20}
     alert_rule_test:
       - alertname: WorkspaceDNSNoLeader
         eval_time: 20m
@@ -89,3 +90,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: home, pod: own, workspace: h}
             exp_annotations: {summary: "Pod own of workspace h gets its own queries back from an upstream."}
+      - alertname: WorkspaceDNSCallersUnchecked
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Nameservers cannot ask a manager who is calling, and answer anyone. Run dns-manager doctor."}

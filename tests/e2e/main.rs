@@ -4,6 +4,7 @@
 mod admission;
 mod alone;
 mod api;
+mod callers;
 mod cleanup;
 mod clients;
 mod declaring;
@@ -25,6 +26,7 @@ mod restart;
 mod rollout;
 mod safe_defaults;
 mod safe_previews;
+mod sandboxes;
 mod syncer;
 mod tenants_software;
 mod upgrade;

@@ -58,6 +58,8 @@ fn every_query_of_the_dashboard_has_results_in_a_prometheus_that_scrapes_both_mo
         let stubs = json!({"corp": ["10.200.0.1:9"]});
         let shares = json!({"shop": "common"});
         release.configure(id, json!({"mode": mode, "shares": shares, "stubZones": stubs, "clients": "Anyone"}));
+        let audit = json!({"outside": {"mode": "Audit"}, "queryLog": "All"});
+        release.kubectl().patch(&format!("wsdns {id}"), json!({"spec": audit}));
         let lookups = pod(&release.join(id, "shop"), "client", "while sleep 1; do dig x.corp www.example.com; done");
         Client::create(lookups);
     }

@@ -30,6 +30,11 @@ pub fn workload(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
     object(kind, namespace, name, json!({"spec": {"selector": {"matchLabels": labels}, "template": template}}))
 }
 
+/// The response code in what `dig` has printed, or "".
+pub fn status_in(printed: &str) -> String {
+    printed.split("status: ").nth(1).and_then(|rest| rest.split(',').next()).unwrap_or_default().to_owned()
+}
+
 /// A running pod on the host.
 pub struct Client {
     /// Its host namespace.
@@ -77,6 +82,11 @@ impl Client {
     /// Whether a nameserver answers it over UDP.
     pub fn is_answered_by(&self, address: &str) -> bool {
         self.exec(&format!("dig +tries=1 +time=2 @{address} kubernetes.default.svc.cluster.local")).code == 0
+    }
+
+    /// The code of the reply to one try of `dig` with these arguments, or "" if none comes.
+    pub fn status_of(&self, arguments: &str) -> String {
+        status_in(&self.exec(&format!("dig +tries=1 +time=5 {arguments}")).out)
     }
 
     /// The first IPv4 address that glibc finds, or "".

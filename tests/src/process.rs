@@ -26,7 +26,8 @@ impl Process {
     /// Starts dns-manager, with the rights that the kubeconfig gives it.
     pub fn manager(args: &[String], kubeconfig: NamedTempFile) -> Self {
         let mut command = Command::new(program_path("dns-manager"));
-        command.args(args).args(["--webhook-listen", "127.0.0.1:0"]).env("KUBECONFIG", kubeconfig.path());
+        command.args(args).args(["--webhook-listen=127.0.0.1:0", "--callers-listen=127.0.0.1:0"]);
+        command.env("KUBECONFIG", kubeconfig.path());
         let mut process = Self::start(&mut command, "workspacedns_manager");
         process.kubeconfig = Some(kubeconfig);
         process

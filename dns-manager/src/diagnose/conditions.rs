@@ -23,8 +23,15 @@ pub(super) fn findings(resource: &WorkspaceDNS) -> Vec<Finding> {
         let problem = Problem { fault: format!("workspace {name}: {}", problem.fault), ..problem };
         let finding = Finding::of(problem, "see `kubectl describe` of the nameserver's pods");
         Finding { cause: condition.reason.clone(), ..finding }.only_warning_if(
-            !is_outage && !matches!(reason, Some(Reason::Behind | Reason::WebhookMissing | Reason::WebhookBypassed)),
+            !is_outage
+                && !matches!(
+                    reason,
+                    Some(Reason::Behind | Reason::WebhookMissing | Reason::WebhookBypassed | Reason::CallersUnchecked)
+                ),
         )
     };
-    status.conditions.iter().filter(|condition| is_alarming(condition) || is_unready(condition)).map(finding).collect()
+    let is_worth_saying = |condition: &&Condition| {
+        is_alarming(condition) || is_unready(condition) || Reason::of(condition) == Some(Reason::NotIsolated)
+    };
+    status.conditions.iter().filter(is_worth_saying).map(finding).collect()
 }

@@ -94,7 +94,7 @@ async fn kubelet_config(cluster: &Cluster) -> anyhow::Result<Value> {
 pub(super) async fn pod_network(cluster: &Cluster, flags: &Flags) -> anyhow::Result<Finding> {
     let mut cidrs = flags.network.pod_cidrs.clone();
     if cidrs.is_empty() {
-        let of_node = |node: Node| Some(NodeRow::from(node).0);
+        let of_node = |node: Node| Some(NodeRow::from(node).pod_cidrs);
         cidrs = daemon::list::filter_map(&cluster.all(), ListParams::default(), of_node).await?.concat();
     }
     let cidrs = IpNet::aggregate(&cidrs);

@@ -41,6 +41,8 @@ pub(super) struct Nameserver {
     pub(super) view: View,
     pub(super) settings: Settings,
     pub(super) annotation: Option<Accepted>,
+    /// The name of the profile that applies.
+    pub(super) profile: Option<String>,
     pub(super) dark: DarkNames,
     /// In a pool: the workspace's ID and its port.
     pooled: Option<(String, u16)>,
@@ -84,6 +86,7 @@ impl Nameserver {
             view,
             settings,
             annotation: record.accepted,
+            profile: record.profile,
             dark: record.dark_names,
             pooled,
             api,
@@ -154,6 +157,12 @@ impl Nameserver {
         if parse_live(status.settings.as_deref()).is_some_and(|held| held != self.settings) {
             let message = format!("pod {pod} holds settings that differ from the published ones{whose}");
             findings.push(Finding::error(Reason::MappingDiffers, message, RECONNECT));
+        }
+        if let Some(error) = &status.manager_error {
+            let message =
+                format!("pod {pod} cannot ask a manager who is calling, and answers new callers unchecked: {error}");
+            let remedy = "see that a manager is ready, and that nameservers may reach the Service dns-manager-callers";
+            findings.push(Finding::error(Reason::CallersUnchecked, message, remedy));
         }
         let silent: Vec<_> =
             status.upstreams.iter().filter(|(_, healthy)| !**healthy).map(|(address, _)| address.as_str()).collect();

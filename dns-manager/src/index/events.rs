@@ -19,8 +19,10 @@ use kube::{api::DynamicObject, core::PartialObjectMeta};
 use super::{Index, admission::nameservers_of, dependents::Subject, table::Group};
 use crate::model::{
     annotation,
+    flags::Feature,
+    host::HostNetwork,
     membership::Membership,
-    names::ISOLATION_POLICY,
+    names::{CALLERS_SERVICE, ISOLATION_POLICY},
     object::{Kind, Owned},
     owner::Owner,
     pod_dns::DnsChoice,
@@ -141,13 +143,7 @@ impl Index {
             }
             // With the role, the rights to write the policies have gone too.
             Event::IsolationOwner(_) => {}
-            Event::AnyPod(change) => {
-                let gated = self.gated_pods.observe(&change, |pod| GatedRow::of(pod, &self.sync_target.namespace));
-                work.urgent = gated.into_iter().map(|((namespace, _), _)| Task::Release(namespace)).collect();
-                let changed = self.dns_choices.observe(&change, DnsChoice::of);
-                work.bulk =
-                    changed.iter().filter_map(|((namespace, _), choice)| self.if_unserved(namespace, choice)).collect();
-            }
+            Event::AnyPod(change) => work = self.any_pod_changed(&change),
             Event::MayAdmit(may) => self.may_admit = may,
         }
         if self.admission() != admission {
@@ -198,6 +194,19 @@ impl Index {
         Kind::NAMESERVER.into_iter().filter(is_needed).any(|kind| object(kind).is_none())
     }
 
+    fn any_pod_changed(&mut self, change: &Change<Pod>) -> Work {
+        self.addresses.apply(change);
+        if !self.flags.admission.enabled {
+            return Work::default();
+        }
+        let gated = self.gated_pods.observe(change, |pod| GatedRow::of(pod, &self.sync_target.namespace));
+        let changed = self.dns_choices.observe(change, DnsChoice::of);
+        Work {
+            urgent: gated.into_iter().map(|((namespace, _), _)| Task::Release(namespace)).collect(),
+            bulk: changed.iter().filter_map(|((namespace, _), choice)| self.if_unserved(namespace, choice)).collect(),
+        }
+    }
+
     fn configmap_changed(&self, configmap: &Owned, work: &mut Work) {
         // A new preview's pods need their base's policy.
         work.urgent.extend(configmap.base().cloned().map(Task::Workspace));
@@ -219,7 +228,9 @@ impl Index {
                 Membership::Outsider => None,
                 _ => annotation::of_namespace(&namespace.metadata, &self.flags).map(Arc::new),
             };
-            Some(NamespaceRow::new(namespace.metadata, membership, settings))
+            let has_unusable_list = settings.as_deref().is_some_and(Result::is_err)
+                && annotation::means_to_enforce(&namespace.metadata, &self.flags);
+            Some(NamespaceRow { has_unusable_list, ..NamespaceRow::new(namespace.metadata, membership, settings) })
         });
         let urgent = changed.iter().flat_map(|((_, name), row)| self.namespace_tasks(name, row)).collect();
         // Tenants' policies pick these namespaces by their labels.
@@ -263,6 +274,7 @@ impl Index {
             let subjects = [Subject::Namespace(key.0.clone()), service].into_iter().chain(addresses);
             subjects.for_each(|subject| tasks.extend(self.dependents_of(&subject)));
             of_host |= key.0 == "default" || self.flags.network.host_dns_services.contains(&key);
+            of_host |= key.0 == self.sync_target.namespace && key.1 == CALLERS_SERVICE;
         }
         Work { urgent: tasks, bulk: self.resurvey(of_host) }
     }
@@ -283,7 +295,7 @@ impl Index {
             {
                 // This is called with the old ledger and with the new one. So a workspace is reconciled unless both
                 // ledgers grant its seat.
-                let concerns_them = matches!(kind, Kind::ConfigMap | Kind::Deployment);
+                let concerns_them = matches!(kind, Kind::ConfigMap | Kind::Deployment | Kind::NetworkPolicy);
                 let claimants = concerns_them.then(|| self.claimants(pool, row.ledger.as_deref()));
                 return claimants.into_iter().flatten().map(Task::Workspace).chain([Task::Pool(pool)]).collect();
             }
@@ -296,15 +308,29 @@ impl Index {
                 return workspaces.map(Task::Workspace).chain(former).collect();
             }
         };
-        let pool = row.claim.map(|seat| Task::Pool(seat.pool));
-        workspaces.into_iter().flatten().map(Task::Workspace).chain(pool).collect()
+        let mut seats = Vec::from_iter(row.claim);
+        // A pool's policy leaves out the ports that their workspaces' own policies close.
+        if kind == Kind::NetworkPolicy {
+            seats.extend(row.workspace().iter().flat_map(|id| self.claims_of(id)));
+        }
+        let pools = seats.into_iter().map(|seat| Task::Pool(seat.pool));
+        workspaces.into_iter().flatten().map(Task::Workspace).chain(pools).collect()
     }
 
     fn resurvey(&mut self, needed: bool) -> Vec<Task> {
         let Some(host) = needed.then(|| self.survey_host()).filter(|host| *host != *self.host) else {
             return Vec::new();
         };
+        let has_only_new_nodes = HostNetwork { pod_cidrs: self.host.pod_cidrs.clone(), ..host.clone() } == *self.host;
         self.host = Arc::new(host);
+        // Nodes come and go all day, and without isolation few workspaces care.
+        if has_only_new_nodes && !self.flags.enables(Feature::Isolation) {
+            let cares =
+                |id: &WorkspaceId| self.record(id).parsed_settings().is_some_and(|found| found.needs_networks());
+            let mut tasks = self.every_workspace();
+            tasks.retain(|task| matches!(task, Task::Workspace(id) if cares(id)));
+            return tasks;
+        }
         self.pools().into_iter().map(Task::Pool).chain(self.every_workspace()).collect()
     }
 

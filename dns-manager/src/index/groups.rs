@@ -60,7 +60,12 @@ impl Row for Owned {
     }
 }
 
-impl Row for NodeRow {}
+impl Row for NodeRow {
+    fn groups(&self) -> Vec<Group> {
+        self.addresses.iter().copied().map(Group::Address).collect()
+    }
+}
+
 impl Row for SystemPodRow {}
 impl Row for NodeAgentRow {}
 impl Row for ServiceRangeRow {}

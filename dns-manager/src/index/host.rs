@@ -8,7 +8,8 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{Index, table::Group};
 use crate::model::{
-    host::{HostNetwork, ServicePods},
+    host::{CallersService, HostNetwork, ServicePods},
+    names,
     rows::{NodeAgentRow, NodeCacheRow, ServiceRow, SliceRow},
 };
 
@@ -16,7 +17,7 @@ impl Index {
     pub(super) fn survey_host(&mut self) -> HostNetwork {
         let flags = &self.flags.clone().network;
         let pod_cidrs = if flags.pod_cidrs.is_empty() {
-            self.nodes.rows().flat_map(|node| node.0.clone()).collect()
+            self.nodes.rows().flat_map(|node| node.pod_cidrs.clone()).collect()
         } else {
             flags.pod_cidrs.clone()
         };
@@ -25,6 +26,7 @@ impl Index {
             pod_cidrs: IpNet::aggregate(&pod_cidrs),
             service_cidrs: IpNet::aggregate(&service_cidrs.copied().collect()),
             has_cilium: self.node_agents.rows().any(|agent| *agent == NodeAgentRow::Cilium),
+            callers_service: self.callers_service(),
             ..HostNetwork::default()
         };
 
@@ -79,6 +81,14 @@ impl Index {
         let listening = host.api_addresses.iter().filter(|address| !service_addresses.contains(address));
         host.api_ports = listening.map(SocketAddr::port).collect();
         host
+    }
+
+    fn callers_service(&self) -> Option<CallersService> {
+        let namespace = &self.sync_target.namespace;
+        let service = self.services.get(namespace, names::CALLERS_SERVICE)?;
+        let port = service.ports.first()?.port.try_into().ok()?;
+        let pods = self.service_pods(namespace, names::CALLERS_SERVICE, Some(port))?;
+        Some(CallersService { address: SocketAddr::new(*service.addresses.first()?, port), pods })
     }
 
     /// One of these addresses, if a Service other than `owner` has it and is not being deleted.

@@ -1,6 +1,8 @@
 //! What the manager knows of the cluster. Watch events go in, and the work that they call for comes out. No I/O.
 
+mod addresses;
 mod admission;
+mod callers;
 mod companions;
 mod dependents;
 mod events;
@@ -26,6 +28,7 @@ use kube::api::{DynamicObject, ObjectMeta};
 
 pub(crate) use self::events::{Event, Task, Work};
 use self::{
+    addresses::PodAddresses,
     dependents::Dependents,
     owned::OwnedTable,
     table::{Group, Table},
@@ -67,6 +70,7 @@ pub(crate) struct Index {
     service_ranges: Table<ServiceRangeRow>,
     gated_pods: Table<GatedRow>,
     dns_choices: Table<DnsChoice>,
+    addresses: PodAddresses,
     /// Whether the manager has the right without which the API server does not call its webhook.
     may_admit: bool,
     dependents: Dependents,
@@ -92,6 +96,7 @@ impl Index {
             service_ranges: Table::default(),
             gated_pods: Table::default(),
             dns_choices: Table::default(),
+            addresses: PodAddresses::default(),
             may_admit: true,
             dependents: Dependents::default(),
         }

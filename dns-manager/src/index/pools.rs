@@ -6,7 +6,7 @@ use dns_gate::WorkspaceId;
 use super::{Index, dependents::Subject, table::Group};
 use crate::model::{
     backend::{Backend, Endpoints, Traffic},
-    object::{Kind, NamedObjects, Owned},
+    object::{Kind, NamedObjects, Owned, record_of},
     owner::Owner,
     pool::{self, Claim, Ledger, Pool, Seat},
     snapshot::{PoolSnapshot, Seating},
@@ -48,6 +48,9 @@ impl Index {
             seat,
             is_granted: is_granted(&seat),
             is_in_use: of_service == Some(seat) || (is_granted(&seat) && selected() == Some(seat.pool.to_string())),
+            is_open_in_pool: self
+                .of_pool(Kind::NetworkPolicy, seat.pool)
+                .is_some_and(|policy| policy.live.opens(seat.port)),
             pool: self.pool_backend(seat.pool),
         };
         if !seating.is_held() {
@@ -81,10 +84,26 @@ impl Index {
             self.grouped(kind, Group::ClaimsIn(pool)).into_iter().filter_map(move |((_, name), row)| {
                 let port = row.claim?.port;
                 let is_in_use = kind == Kind::Service;
-                Some(Claim { name: name.clone(), port, is_in_use, is_free: self.is_free(port, name) })
+                Some(Claim {
+                    name: name.clone(),
+                    port,
+                    is_in_use,
+                    is_free: self.is_free(port, name),
+                    is_closed: self.is_closed(name),
+                })
             })
         };
         CLAIMING.into_iter().flat_map(of_kind).collect()
+    }
+
+    /// A workspace's policy decides, since it must have its own rule before the pool's drops the port. A new workspace
+    /// has no policy until its seat is granted.
+    fn is_closed(&self, name: &str) -> bool {
+        let own = |kind| self.owned(kind, &self.sync_target.namespace, name).filter(|object| object.ours);
+        match own(Kind::NetworkPolicy) {
+            Some(policy) => !policy.live.admits_anyone(),
+            None => record_of(own(Kind::ConfigMap)).is_closed,
+        }
     }
 
     pub(crate) fn pool_snapshot(&self, pool: Pool) -> PoolSnapshot {
@@ -101,7 +120,7 @@ impl Index {
             }
         }
         let fleet = &self.flags.nameserver;
-        let stub_servers = fleet.stub_zones.iter().map(|(_, server)| *server).collect();
+        let stub_servers = fleet.stub_zones.iter().map(|(_, server)| server.address).collect();
         PoolSnapshot {
             flags: self.flags.clone(),
             host: self.host.clone(),

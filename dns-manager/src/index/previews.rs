@@ -10,6 +10,7 @@ use super::{Index, table::Group};
 use crate::model::{
     layers::{Accepted, Annotated, Choice, Layers},
     object::{Kind, Owned, record_of},
+    profile::Profile,
     snapshot::{Base, BaseHosts, Member},
 };
 
@@ -34,7 +35,17 @@ impl Index {
     /// A workspace's spec over its annotation's, as they were last acted on.
     pub(crate) fn recorded_spec(&self, id: &WorkspaceId) -> Option<WorkspaceDNSSpec> {
         let annotation = self.record(id).accepted.clone();
-        Some(Layers { resource: &self.resource(id)?.spec, annotation: annotation.as_ref() }.merged())
+        let profile = self.flags.profiles.named(self.record(id).profile.as_deref());
+        Some(Layers { resource: &self.resource(id)?.spec, annotation: annotation.as_ref(), profile }.merged())
+    }
+
+    /// A workspace without namespaces keeps its last profile, for the pods that have stayed behind.
+    pub(super) fn profile_of<'a>(&self, id: &WorkspaceId, members: impl Iterator<Item = &'a str>) -> Option<&Profile> {
+        let mut labels = members.filter_map(|name| Some(&self.namespace(name)?.labels)).peekable();
+        match labels.peek() {
+            Some(_) => self.flags.profiles.picking(id, labels),
+            None => self.flags.profiles.named(self.record(id).profile.as_deref()),
+        }
     }
 
     /// Whether a pod that started on an old mapping could get the base's Service or a real host in place of its own.
@@ -43,7 +54,9 @@ impl Index {
         let overrides = |spec: &WorkspaceDNSSpec| spec.base.is_some() || !spec.hosts.is_empty();
         let mut annotations =
             self.namespaces.group(Group::Workspace(id.clone())).filter_map(|(_, row)| row.settings.as_deref());
-        annotations.any(|annotation| annotation.as_ref().map_or(true, overrides))
+        let members = self.namespaces.group(Group::Workspace(id.clone())).map(|((_, name), _)| name.as_str());
+        self.profile_of(id, members).is_some_and(|profile| overrides(&profile.settings))
+            || annotations.any(|annotation| annotation.as_ref().map_or(true, overrides))
             || self.recorded_spec(id).as_ref().is_some_and(overrides)
     }
 

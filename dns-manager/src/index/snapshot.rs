@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use daemon::network_policy::selects;
-use dns_gate::{Mode, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId};
+use dns_gate::{Mode, OutsideMode, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId};
 use dns_mapping::{Entry, HostKey, Hosts};
 use dns_record::keys;
 
@@ -35,8 +35,16 @@ impl Index {
 
         let stored = self.owned(Kind::WorkspaceDNS, &self.sync_target.namespace, id.as_str());
         let annotations = self.choose_annotation(id, &members);
+        let profile = self.profile_of(id, members.iter().map(Member::host));
+        let mut merged = Layers { resource: &spec, annotation: annotations.accepted.as_ref(), profile }.merged();
+        // A list that cannot be read must not leave every name allowed.
+        let mut rows = members.iter().filter_map(|member| self.namespace(member.host()));
+        if spec.outside.is_none() && rows.any(|row| row.has_unusable_list) {
+            merged.outside.get_or_insert_default().mode = Some(OutsideMode::Enforce);
+        }
         let declared = Declared {
-            spec: Layers { resource: &spec, annotation: annotations.accepted.as_ref() }.merged(),
+            spec: merged,
+            profile: profile.map(|profile| profile.name.clone()),
             unreadable: stored.and_then(|row| row.unreadable.clone()),
             api_server: self.api_server_of(&workspace),
             stored_resource: stored.map(|row| row.live.clone()),
@@ -53,7 +61,10 @@ impl Index {
             Some(BaseHosts::Known(hosts)) => hosts,
             _ => &Hosts::new(),
         };
-        let settings = Settings::resolve_over(&self.flags, base_hosts, &with_api_server(&declared));
+        let mut settings = Settings::resolve_over(&self.flags, base_hosts, &with_api_server(&declared));
+        if settings.server.needs_networks() {
+            settings.server.networks = [&self.host.pod_cidrs[..], &self.host.service_cidrs].concat();
+        }
 
         let nameserver = self.nameserver(&workspace, &declared, &settings, reports);
         let namespaces = self.namespaces_with(members, &workspace, &nameserver, &declared.status);
@@ -167,7 +178,14 @@ impl Index {
             Some((share.clone(), pods))
         };
         let shared_pods = shares.iter().filter_map(with_its_pods).collect();
-        Isolation { is_on: true, policies, shares, shared_pods, previews: self.namespaces_of(self.previews_of(id)) }
+        Isolation {
+            is_on: true,
+            closes_outside_dns: settings.enforces_a_list(),
+            policies,
+            shares,
+            shared_pods,
+            previews: self.namespaces_of(self.previews_of(id)),
+        }
     }
 
     pub(super) fn named_objects(&self, name: &str) -> NamedObjects {

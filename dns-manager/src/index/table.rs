@@ -18,7 +18,7 @@ pub(crate) enum Group {
     Workspace(WorkspaceId),
     /// The namespaces whose workspace's objects have this name.
     ServedBy(String),
-    /// The Services that have this address.
+    /// The Services or the nodes that have this address.
     Address(IpAddr),
     /// The Services that say that they lead to this workspace's API server.
     ApiServerOf(WorkspaceId),

@@ -141,7 +141,7 @@ fn a_new_leader_starts_with_the_workspaces_that_are_damaged_or_waited_for() {
 
 #[test]
 fn a_gate_that_opens_wakes_the_pods_of_a_namespace_whose_marks_have_broken() {
-    let mut cluster = Cluster::new("");
+    let mut cluster = Cluster::new("--admission");
     cluster.namespace("h1", "a", "not_a_name", json!({}));
     let metadata = json!({"namespace": "h1", "name": "p", "annotations": {labels::MANAGER: "home"}});
     let spec = json!({"schedulingGates": [{"name": labels::SCHEDULING_GATE}]});

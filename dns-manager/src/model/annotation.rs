@@ -1,19 +1,20 @@
 //! Reads the settings in a namespace's annotation. A tenant may have written it, so it is used whole or not at all.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use dns_gate::WorkspaceDNSSpec;
 use kube::api::ObjectMeta;
-use serde::{
-    Deserialize, Deserializer,
-    de::{Error, MapAccess, Visitor},
+use serde_json::{Value, json};
+
+use super::{
+    flags::Flags,
+    labels,
+    permit::fields,
+    schema::Setting,
+    settings::Settings,
+    written::{LARGEST, parse},
 };
-use serde_json::{Map, Value, json};
-
-use super::{flags::Flags, labels, permit::fields, schema::Setting, settings::Settings};
-
-const LARGEST: usize = 32 << 10;
 
 /// The settings of a member namespace, or what is wrong with them. `None` if it gives none.
 pub(crate) fn of_namespace(namespace: &ObjectMeta, flags: &Flags) -> Option<Result<WorkspaceDNSSpec, String>> {
@@ -24,6 +25,25 @@ pub(crate) fn of_namespace(namespace: &ObjectMeta, flags: &Flags) -> Option<Resu
         Some(fault) => Some(Err(fault)),
         None => Some(read(annotations?.get(labels::NAMESPACE_SETTINGS)?, flags)),
     }
+}
+
+/// Whether a namespace's annotation, however broken, is meant to enforce a list of outside names.
+pub(crate) fn means_to_enforce(namespace: &ObjectMeta, flags: &Flags) -> bool {
+    let text = namespace.annotations.as_ref().and_then(|annotations| annotations.get(labels::NAMESPACE_SETTINGS));
+    let Some(text) = text else { return false };
+    // It may be no YAML at all, so it can only be searched.
+    let without_comments = String::from_iter(text.lines().filter_map(|line| line.split('#').next()));
+    let text = without_comments.to_ascii_lowercase().replace(['"', '\'', ' '], "");
+    text.contains("outside:") && !text.contains("mode:audit") && flags.permits().allow("outside", &Value::Null)
+}
+
+/// Checks each profile's settings as an annotation's are, and that no tenant can pick its own profile.
+pub(crate) fn check_profiles(flags: &Flags) -> anyhow::Result<()> {
+    for profile in flags.profiles.iter() {
+        let checked = profile.check_selector(flags.rules.source).and_then(|()| check_values(&profile.settings, flags));
+        checked.with_context(|| format!("profile {}", profile.name))?;
+    }
+    Ok(())
 }
 
 /// The fault of a key that looks like one of ours and is none. Whoever misspelt it meant to set something.
@@ -41,69 +61,30 @@ fn read(text: &str, flags: &Flags) -> Result<WorkspaceDNSSpec, String> {
     parse(text).and_then(|spec| check(spec, flags)).map_err(|error| format!("{:.500}", error.to_string()))
 }
 
-fn parse(text: &str) -> anyhow::Result<WorkspaceDNSSpec> {
-    ensure!(text.len() <= LARGEST, "it has {} bytes, and the limit is {LARGEST}", text.len());
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        budget: serde_saphyr::budget! { max_depth: 8, max_nodes: 4096, max_total_scalar_bytes: 2 * LARGEST },
-    };
-    let read: Option<Written> = serde_saphyr::from_str_with_options(text, options)
-        .map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
-    let mut settings = read.unwrap_or_default().0;
-    // As from a variable that is not set. Without its base, a preview would lack the base's hosts.
-    ensure!(settings.get("base") != Some(&Value::Null), "base has no value; name a workspace, or leave it out");
-    settings.retain(|_, value| !value.is_null());
-    Ok(serde_json::from_value(settings.into())?)
-}
-
-/// What the API server checks for a WorkspaceDNS, what the manager does, and what the operator allows.
 fn check(spec: WorkspaceDNSSpec, flags: &Flags) -> anyhow::Result<WorkspaceDNSSpec> {
     if let Some(field) = flags.permits().forbidden(&spec).first() {
         bail!("the operator's namespaceSettings does not allow {field}; it allows {}", flags.permits());
     }
+    check_values(&spec, flags)?;
+    Ok(spec)
+}
+
+/// What the API server checks for a WorkspaceDNS, and what the manager does.
+fn check_values(spec: &WorkspaceDNSSpec, flags: &Flags) -> anyhow::Result<()> {
     // The ConfigMap records them as JSON, where aliases are spelt out and a character may take six.
     ensure!(json!(spec).to_string().len() <= 2 * LARGEST, "it would take more than {} bytes as JSON", 2 * LARGEST);
-    let given = fields(&spec);
+    let given = fields(spec);
     for setting in Setting::all() {
         setting.shape.check_size(setting.name, given.get(setting.name).unwrap_or(&Value::Null))?;
     }
     if let Some(Err(error)) = spec.zone.as_deref().map(str::parse::<dns_mapping::Zone>) {
         bail!("zone: {error}");
     }
-    let settings = Settings::resolve(flags, &spec);
+    let settings = Settings::resolve(flags, spec);
     let of_fleet = Settings::resolve(flags, &WorkspaceDNSSpec::default()).invalid;
     match settings.invalid.iter().chain(&settings.invalid_shares).find(|problem| !of_fleet.contains(problem)) {
         Some(problem) => bail!("{}", problem.fault),
-        None => Ok(spec),
-    }
-}
-
-/// Unlike the resource's own reader, this refuses unknown fields, ignores letter case, and names the field at fault.
-#[derive(Default)]
-struct Written(Map<String, Value>);
-
-impl<'de> Deserialize<'de> for Written {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Written {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map of settings, such as `base: staging`")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(key) = map.next_key::<String>()? {
-            let Setting { name, shape } = Setting::named(&key).map_err(A::Error::custom)?;
-            let value = map.next_value_seed(shape).map_err(|error| A::Error::custom(format!("{name}: {error}")))?;
-            if self.0.insert(name.into(), value).is_some() {
-                return Err(A::Error::custom(format!("{name} is given twice")));
-            }
-        }
-        Ok(self)
+        None => Ok(()),
     }
 }
 
@@ -143,6 +124,9 @@ mod tests {
             ("staging", "map"),
             ("base: [staging]", "base: "),
             ("base:\nmode: Pooled", "base has no value"),
+            ("outside:", "outside has no value"),
+            ("outside: {alow: [a.example]}", "\"alow\" is not one of allow, mode"),
+            ("outside: {allow: ['https://a.example']}", "outside.allow: \"https://a.example\" is not a domain name"),
             ("base: a\nBASE: b", "base is given twice"),
             ("base: a\n---\nbase: b", "document"),
             ("base: ''", "base has 0 characters, and may have 1 to 253"),

@@ -86,7 +86,11 @@ impl Traffic {
         present: impl IntoIterator<Item = &'a PodRow>,
         stub_servers: BTreeSet<SocketAddr>,
     ) -> Self {
-        let next = ServerArguments { port: next.port, upstreams: next.upstreams.clone(), ..ServerArguments::default() };
+        let next = ServerArguments {
+            port: next.port,
+            upstreams: next.upstreams.iter().map(|server| server.address).collect(),
+            ..ServerArguments::default()
+        };
         let mut traffic = Self { stub_servers, ..Self::default() };
         for arguments in present.into_iter().map(|pod| pod.arguments.clone()).chain([next]) {
             traffic.ports.insert(arguments.port);

@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::{ArgAction, Args, ValueEnum, value_parser};
 use daemon::{connections::parse_listen, watch::ObjectKey};
 use dns_gate::{Clients, Mode, Unmapped};
-use dns_mapping::{Entry, HostPattern, HostTarget, Zone, parse_server};
+use dns_mapping::{Entry, HostPattern, HostTarget, Server, Zone, parse_server};
 use humantime::parse_duration;
 use ipnet::IpNet;
 use k8s_openapi::api::{
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{
     membership::{Rules, Source},
     permit::{Permit, Permits},
+    profile::Profiles,
     server::{Argument, split_arguments},
 };
 
@@ -45,12 +46,15 @@ pub(crate) struct Flags {
     /// [default: all with --source labels, else none]
     #[arg(long, env = "NAMESPACE_SETTINGS", value_name = "FIELD", value_delimiter = ',', value_parser = Permit::parse)]
     pub(crate) namespace_settings: Vec<MaybePermit>,
+    /// Settings for the workspaces whose namespaces have certain labels, as a JSON list of {name, selector, settings}
+    #[arg(long, env = "PROFILES", default_value = "[]", value_name = "JSON", value_parser = Profiles::parse)]
+    pub(crate) profiles: Profiles,
     /// How many nameserver pods a workspace gets by default
     #[arg(long, env = "REPLICAS", default_value_t = 1, value_name = "COUNT")]
     #[arg(value_parser = value_parser!(i32).range(1..=50))]
     pub(crate) replicas: i32,
     /// Who may query a nameserver by default; a workspace with stub zones of its own defaults to workspace
-    #[arg(long, env = "CLIENTS", default_value = "anyone", ignore_case = true)]
+    #[arg(long, env = "CLIENTS", default_value = "checked", ignore_case = true)]
     pub(crate) clients: Clients,
     /// How many workspaces may be upgrading, or changing their mode, at a time
     #[arg(long, env = "MAX_CONCURRENT_ROLLOUTS", default_value_t = 5, value_name = "COUNT")]
@@ -75,6 +79,9 @@ pub(crate) struct Flags {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, env = "HTTP_LISTEN", default_value = "8080", value_name = "[IP:]PORT", value_parser = parse_listen)]
     pub(crate) http_listen: SocketAddr,
+    /// Where to tell nameservers who is calling, behind the Service named dns-manager-callers
+    #[arg(long, env = "CALLERS_LISTEN", default_value = "8081", value_name = "[IP:]PORT", value_parser = parse_listen)]
+    pub(crate) callers_listen: SocketAddr,
     /// This replica's name, for the lease and for `retire`
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     #[arg(default_value_t = format!("dns-manager-{}", std::process::id()), hide_default_value = true)]
@@ -109,13 +116,12 @@ pub(crate) struct NameserverFlags {
     #[arg(long, env = "UNMAPPED", default_value = "hide", ignore_case = true)]
     pub(crate) unmapped: Unmapped,
     /// A stub zone for every workspace
-    #[arg(long = "stub-zone", env = "STUB_ZONE", value_name = "ZONE=IP[:PORT]", value_delimiter = ',')]
+    #[arg(long = "stub-zone", env = "STUB_ZONE", value_name = "ZONE=SERVER", value_delimiter = ',')]
     #[arg(value_parser = parse_stub)]
-    pub(crate) stub_zones: Vec<(String, SocketAddr)>,
-    /// The host's DNS [default: what the kubelet gives each pod]
-    #[arg(long = "upstream", env = "UPSTREAM", value_name = "IP[:PORT]", value_delimiter = ',')]
-    #[arg(value_parser = parse_server)]
-    pub(crate) upstreams: Vec<SocketAddr>,
+    pub(crate) stub_zones: Vec<(String, Server)>,
+    /// The host's DNS, as IP[:PORT], tcp://IP or tls://IP#NAME [default: what the kubelet gives each pod]
+    #[arg(long = "upstream", env = "UPSTREAM", value_name = "SERVER", value_delimiter = ',')]
+    pub(crate) upstreams: Vec<Server>,
     /// The port that nameserver pods listen on
     #[arg(long = "nameserver-port", env = "NAMESERVER_PORT", default_value_t = 5353, value_parser = parse_port)]
     pub(crate) port: u16,
@@ -183,7 +189,7 @@ impl NameserverFlags {
             "--host-zone" => self.host_zone = parse_zone(value)?,
             "--unmapped" => self.unmapped = Unmapped::from_str(value, true).map_err(anyhow::Error::msg)?,
             "--stub-zone" => self.stub_zones.extend(parse_list(value, parse_stub)?),
-            "--upstream" => self.upstreams.extend(parse_list(value, |server| Ok(parse_server(server)?))?),
+            "--upstream" => self.upstreams.extend(parse_list(value, |server| Ok(server.parse()?))?),
             "--listen" => self.port = parse_port(value)?,
             "--lame-duck" => self.lame_duck_seconds = parse_duration(value)?.as_secs().try_into()?,
             "--handover" => self.handover_seconds = parse_duration(value)?.as_secs().try_into()?,
@@ -350,7 +356,7 @@ fn parse_host(text: &str) -> anyhow::Result<(String, String)> {
     Ok((name.parse::<HostPattern>()?.to_string(), target.into()))
 }
 
-fn parse_stub(text: &str) -> anyhow::Result<(String, SocketAddr)> {
+fn parse_stub(text: &str) -> anyhow::Result<(String, Server)> {
     let (zone, server) = dns_mapping::parse_stub_zone(text)?;
     Ok((zone.to_string(), server))
 }

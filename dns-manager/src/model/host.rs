@@ -18,8 +18,16 @@ pub(crate) struct ServicePods {
     pub(crate) ports: Vec<(String, IntOrString)>,
 }
 
+/// The Service through which nameservers ask the managers who is calling.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct CallersService {
+    pub(crate) address: SocketAddr,
+    pub(crate) pods: ServicePods,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct HostNetwork {
+    pub(crate) callers_service: Option<CallersService>,
     pub(crate) dns_pods: Vec<ServicePods>,
     /// Where the host's DNS listens outside the pod network.
     pub(crate) dns_addresses: BTreeSet<SocketAddr>,

@@ -12,6 +12,8 @@ pub(crate) const MANAGED: &str = "workspacedns.dev/managed";
 pub(crate) const COMPANION_OF: &str = "workspacedns.dev/companion-of";
 /// Annotation on a nameserver's policy, for a moment: since when it has allowed for which new settings.
 pub(crate) const NEXT_SETTINGS: &str = "workspacedns.dev/next-settings";
+/// Annotation on a pooled workspace's policy that has no rule for DNS, because its pool's opens the port to anyone.
+pub(crate) const OPEN_IN_POOL: &str = "workspacedns.dev/open-in-pool";
 /// Annotation on the ConfigMap and Service of a workspace in a pool: its port there.
 pub(crate) const POOL_PORT: &str = "workspacedns.dev/pool-port";
 /// Annotation on a manager's pod: the revision that it gives pools.

@@ -1,4 +1,5 @@
-//! Where a workspace's settings come from: its WorkspaceDNS, then one namespace's annotation, then the fleet.
+//! Where a workspace's settings come from: its WorkspaceDNS, then one namespace's annotation, then a profile, and
+//! then the fleet.
 
 use dns_gate::{WorkspaceDNSSpec, WorkspaceId};
 pub(crate) use dns_record::Accepted;
@@ -8,7 +9,9 @@ use super::{
     labels::NAMESPACE_SETTINGS,
     permit::fields,
     problem::{Problem, Reason, Remedy},
+    profile::Profile,
     rows::Precedence,
+    schema::Setting,
 };
 
 /// A member namespace that has the annotation.
@@ -83,21 +86,26 @@ impl Choice {
     }
 }
 
-/// The two layers above the fleet's defaults.
+/// The layers above the fleet's defaults.
 #[derive(Clone, Copy)]
 pub(crate) struct Layers<'a> {
     pub(crate) resource: &'a WorkspaceDNSSpec,
     pub(crate) annotation: Option<&'a Accepted>,
+    pub(crate) profile: Option<&'a Profile>,
 }
 
 impl Layers<'_> {
-    /// Maps merge, and so does `own`.
+    /// Maps merge key by key, and `own` adds up. Any other setting comes whole from one layer.
     pub(crate) fn merged(self) -> WorkspaceDNSSpec {
-        let Some(annotation) = self.annotation else { return self.resource.clone() };
-        let mut merged = fields(&annotation.settings);
-        for (field, upper) in fields(self.resource) {
+        let profile = self.profile.map(|profile| &profile.settings);
+        let annotation = self.annotation.map(|annotation| &annotation.settings);
+        if profile.is_none() && annotation.is_none() {
+            return self.resource.clone();
+        }
+        let mut merged = Map::new();
+        for (field, upper) in [profile, annotation, Some(self.resource)].into_iter().flatten().flat_map(fields) {
             match (merged.get_mut(&field), upper) {
-                (Some(Value::Object(lower)), Value::Object(upper)) => {
+                (Some(Value::Object(lower)), Value::Object(upper)) if is_map(&field) => {
                     lower.retain(|key, _| !has_key(&upper, key));
                     lower.extend(upper);
                 }
@@ -111,15 +119,22 @@ impl Layers<'_> {
     /// Which of them gives a field, or one key of a map. `None` if the fleet does.
     pub(crate) fn origin(self, field: &str, key: Option<&str>) -> Option<String> {
         let gives = |spec| match (fields(spec).get(field), key) {
-            (Some(Value::Object(map)), Some(key)) => has_key(map, key),
+            (Some(Value::Object(map)), Some(key)) if is_map(field) => has_key(map, key),
             (value, _) => value.is_some(),
         };
         if gives(self.resource) {
             return Some(format!("the WorkspaceDNS's spec.{field}"));
         }
-        let annotation = self.annotation.filter(|annotation| gives(&annotation.settings))?;
-        Some(format!("the annotation of namespace {}", annotation.namespace))
+        if let Some(annotation) = self.annotation.filter(|annotation| gives(&annotation.settings)) {
+            return Some(format!("the annotation of namespace {}", annotation.namespace));
+        }
+        let profile = self.profile.filter(|profile| gives(&profile.settings))?;
+        Some(format!("the profile {}", profile.name))
     }
+}
+
+fn is_map(field: &str) -> bool {
+    Setting::named(field).is_ok_and(Setting::is_map)
 }
 
 /// The keys of every map are domain names.
@@ -138,8 +153,11 @@ mod tests {
         let spec = |value| serde_json::from_value::<WorkspaceDNSSpec>(value).unwrap();
         let resource = spec(json!({"zone": "upper", "hosts": {"A.example.": "a.upper"}}));
         let settings = spec(json!({"zone": "lower", "base": "b", "hosts": {"a.example": "a.lower", "c": "c.lower"}}));
-        let layers =
-            Layers { resource: &resource, annotation: Some(&Accepted { namespace: "h1".into(), uid: None, settings }) };
+        let layers = Layers {
+            resource: &resource,
+            annotation: Some(&Accepted { namespace: "h1".into(), uid: None, settings }),
+            profile: None,
+        };
         assert_eq!(
             json!(layers.merged()),
             json!({"zone": "upper", "base": "b", "hosts": {"A.example.": ["a.upper"], "c": ["c.lower"]}})
@@ -147,5 +165,19 @@ mod tests {
         assert_eq!(layers.origin("hosts", Some("a.example")).unwrap(), "the WorkspaceDNS's spec.hosts");
         assert_eq!(layers.origin("hosts", Some("c")).unwrap(), "the annotation of namespace h1");
         assert_eq!(layers.origin("hosts", Some("d")).or(layers.origin("mode", None)), None);
+    }
+
+    #[test]
+    fn a_profile_lies_under_both_and_a_list_of_outside_names_comes_whole_from_one_layer() {
+        let spec = |value| serde_json::from_value::<WorkspaceDNSSpec>(value).unwrap();
+        let settings = json!({"outside": {"mode": "Audit"}, "hosts": {"a": "a.b"}, "queryLog": "All"});
+        let profiles = json!([{"name": "ci", "selector": "", "settings": settings}]).to_string();
+        let profiles = crate::model::profile::Profiles::parse(&profiles).unwrap();
+        let resource = spec(json!({"outside": {"allow": ["c"]}, "hosts": {"d": "a.b"}}));
+        let layers = Layers { resource: &resource, annotation: None, profile: profiles.named(Some("ci")) };
+        let merged = json!({"outside": {"allow": ["c"]}, "hosts": {"a": ["a.b"], "d": ["a.b"]}, "queryLog": "All"});
+        assert_eq!(json!(layers.merged()), merged);
+        assert_eq!(layers.origin("hosts", Some("a")).unwrap(), "the profile ci");
+        assert_eq!(layers.origin("outside", Some("mode")).unwrap(), "the WorkspaceDNS's spec.outside");
     }
 }

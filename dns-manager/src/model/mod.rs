@@ -2,6 +2,7 @@
 
 pub(crate) mod annotation;
 pub(crate) mod backend;
+pub(crate) mod caller;
 pub(crate) mod census;
 pub(crate) mod certificates;
 pub(crate) mod flags;
@@ -22,6 +23,7 @@ pub(crate) mod pod;
 pub(crate) mod pod_dns;
 pub(crate) mod pool;
 pub(crate) mod problem;
+pub(crate) mod profile;
 pub(crate) mod report;
 pub(crate) mod rollout;
 pub(crate) mod rows;
@@ -32,3 +34,4 @@ pub(crate) mod settings;
 pub(crate) mod snapshot;
 pub(crate) mod sync_target;
 pub(crate) mod undone;
+mod written;

@@ -7,6 +7,8 @@ use sha2::{Digest, Sha256};
 pub(crate) const MANAGER: &str = "dns-manager";
 /// The NetworkPolicy in each namespace of an isolated workspace.
 pub(crate) const ISOLATION_POLICY: &str = "workspace-isolation";
+/// The Service through which nameservers ask the managers who is calling.
+pub(crate) const CALLERS_SERVICE: &str = "dns-manager-callers";
 /// The webhook, as the API server quotes it when a call fails.
 pub(crate) const WEBHOOK: &str = "pods.workspacedns.dev";
 /// The match condition under which a webhook that is left behind is no longer called.

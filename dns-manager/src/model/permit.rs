@@ -43,7 +43,7 @@ impl Permits {
         Self(Setting::all().map(Permit::Setting).collect())
     }
 
-    fn allow(&self, name: &str, value: &Value) -> bool {
+    pub(super) fn allow(&self, name: &str, value: &Value) -> bool {
         self.0.iter().any(|permit| match permit {
             // `own` only narrows what a base gives.
             Permit::Setting(Setting { name: "base", .. }) | Permit::Base(_) if name == "own" => true,

@@ -52,6 +52,8 @@ pub(crate) struct Claim {
     pub(crate) is_in_use: bool,
     /// Whether no other claim and no ledger has the port.
     pub(crate) is_free: bool,
+    /// Whether the pool's policy must leave the port out, so that the workspace's own says who may ask.
+    pub(crate) is_closed: bool,
 }
 
 /// What a pool's last reconcile found, for its workspaces' conditions.

@@ -66,6 +66,8 @@ pub(crate) struct NamespaceRow {
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) helm_release: Option<HelmRelease>,
     pub(crate) settings: Option<NamespaceSettings>,
+    /// Whether its annotation cannot be used, and was meant to enforce a list of outside names.
+    pub(crate) has_unusable_list: bool,
 }
 
 impl NamespaceRow {
@@ -78,6 +80,7 @@ impl NamespaceRow {
             helm_release,
             membership,
             settings,
+            has_unusable_list: false,
         }
     }
 }
@@ -170,11 +173,21 @@ impl SliceRow {
 
 /// A Node's share of the pod network.
 #[derive(Clone, PartialEq)]
-pub(crate) struct NodeRow(pub(crate) Vec<IpNet>);
+pub(crate) struct NodeRow {
+    pub(crate) pod_cidrs: Vec<IpNet>,
+    pub(crate) addresses: Vec<IpAddr>,
+}
 
 impl From<Node> for NodeRow {
     fn from(node: Node) -> Self {
-        Self(parse_all(node.spec.iter().flat_map(|spec| spec.pod_cidrs.iter().flatten())))
+        let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+        // Calico gives a node one more address for each tunnel, under keys such as `IPv4VXLANTunnelAddr`.
+        let is_tunnel = |key: &str| key.starts_with("projectcalico.org/IPv") && key.ends_with("Addr");
+        let tunnels = node.annotations().iter().filter(|(key, _)| is_tunnel(key)).map(|(_, address)| address);
+        Self {
+            pod_cidrs: parse_all(node.spec.iter().flat_map(|spec| spec.pod_cidrs.iter().flatten())),
+            addresses: parse_all(addresses.map(|address| &address.address).chain(tunnels)),
+        }
     }
 }
 

@@ -30,6 +30,11 @@ impl Setting {
         fields.filter(|(name, _)| *name != "workspace").map(|(name, schema)| Self { name, shape: Shape(schema) })
     }
 
+    /// Whether it has keys of its writer's choice, and not fields.
+    pub(crate) fn is_map(self) -> bool {
+        !self.shape.0["additionalProperties"].is_null()
+    }
+
     /// Ignores letter case. The error lists the settings.
     pub(crate) fn named(text: &str) -> Result<Self, String> {
         let found = Self::all().find(|setting| setting.name.eq_ignore_ascii_case(text));

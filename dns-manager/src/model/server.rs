@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use dns_mapping::{Settings, Zone, parse_server};
+use dns_mapping::{Server, Settings, Zone};
 use k8s_openapi::api::core::v1::PodSpec;
 
 use super::kcp;
@@ -31,7 +31,9 @@ impl ServerArguments {
             match flag {
                 "--listen" => read.port = value.parse().unwrap_or(read.port),
                 "--host-zone" => read.host_zone = value.parse().unwrap_or(read.host_zone),
-                "--upstream" => read.upstreams.extend(value.split(',').flat_map(parse_server)),
+                "--upstream" => {
+                    read.upstreams.extend(value.split(',').flat_map(str::parse::<Server>).map(|server| server.address))
+                }
                 _ => {}
             }
         }

@@ -3,17 +3,19 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
-    net::SocketAddr,
 };
 
-use dns_gate::{Clients, Mode, OneOrMany, Unmapped, WorkspaceDNSSpec};
-use dns_mapping::{Entry, HostPattern, HostTarget, Hosts, WorkspaceKey, Zone, parse_server};
+use dns_gate::{Clients, Mode, OneOrMany, OutsideMode, QueryLog, Unmapped, WorkspaceDNSSpec};
+use dns_mapping::{Entry, HostPattern, HostTarget, Hosts, Outside, Server, WorkspaceKey, Zone};
 
 use super::{
     flags::{Flags, IsolationMode, NameserverFlags},
     pool::PORTS,
     problem::{Problem, Reason, Remedy},
 };
+
+/// The list travels in an annotation, and all of a ConfigMap's annotations may take 256 KiB.
+const LARGEST_LIST: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -39,6 +41,11 @@ impl Settings {
         Self::resolve_over(flags, &Hosts::new(), spec)
     }
 
+    /// Whether outside names that are not listed are denied.
+    pub(crate) fn enforces_a_list(&self) -> bool {
+        self.server.outside.as_ref().is_some_and(|outside| outside.mode == dns_mapping::OutsideMode::Enforce)
+    }
+
     /// For a preview, whose base's hosts lie between the fleet's and its own.
     pub(crate) fn resolve_over(flags: &Flags, base_hosts: &Hosts, spec: &WorkspaceDNSSpec) -> Self {
         let fleet = &flags.nameserver;
@@ -46,11 +53,11 @@ impl Settings {
         let host_zone: Zone = fleet.host_zone.parse().unwrap_or_default();
         let (mut stubs, mut invalid) = stub_zones(fleet, spec, [&zone, &host_zone]);
         let mode = spec.mode.unwrap_or(flags.pools.mode);
-        let is_neighbour = |(_, server): &mut (Zone, SocketAddr)| {
-            let address = server.ip().to_canonical();
+        let is_neighbour = |(_, server): &mut (Zone, Server)| {
+            let address = server.address.ip().to_canonical();
             mode == Mode::Pooled
                 && (address.is_loopback() || address.is_unspecified())
-                && PORTS.contains(&server.port())
+                && PORTS.contains(&server.address.port())
         };
         for (stub, server) in stubs.extract_if(.., is_neighbour) {
             let fault = format!("stubZones.{stub}: in a pool, {server} would be another workspace's port");
@@ -66,6 +73,12 @@ impl Settings {
         server.hosts.extend(base_hosts.clone());
         server.hosts.extend(hosts(&spec.hosts, [&server.zone, &host_zone], &mut invalid_overrides));
         let own = spec.own.as_deref().map(|names| own(names, &mut invalid_overrides));
+        server.outside = spec.outside.as_ref().map(|given| outside(given, &mut invalid));
+        server.query_log = match spec.query_log {
+            None | Some(QueryLog::None) => dns_mapping::QueryLog::None,
+            Some(QueryLog::Denied) => dns_mapping::QueryLog::Denied,
+            Some(QueryLog::All) => dns_mapping::QueryLog::All,
+        };
         invalid.extend(invalid_overrides.iter().cloned());
         let (shares, invalid_shares) = shares(flags, spec);
         // A nameserver with stub zones of its own is a way into a private zone.
@@ -90,12 +103,12 @@ fn stub_zones(
     fleet: &NameserverFlags,
     spec: &WorkspaceDNSSpec,
     cluster_zones: [&Zone; 2],
-) -> (Vec<(Zone, SocketAddr)>, Vec<Problem>) {
+) -> (Vec<(Zone, Server)>, Vec<Problem>) {
     let mut stubs = Vec::new();
     let mut problems = Vec::new();
     for (name, servers) in &spec.stub_zones {
         for server in servers {
-            match name.parse::<Zone>().and_then(|stub| Ok((stub, parse_server(server)?))) {
+            match Zone::parse_stub(name).and_then(|stub| Ok((stub, server.parse()?))) {
                 Ok(stub) => stubs.push(stub),
                 Err(error) => {
                     let fault = format!("stubZones.{name}: {error}");
@@ -105,7 +118,8 @@ fn stub_zones(
         }
     }
     let own: BTreeSet<_> = stubs.iter().map(|(stub, _)| stub.clone()).collect();
-    let inherited = fleet.stub_zones.iter().filter_map(|(name, server)| Some((name.parse().ok()?, *server)));
+    let inherited =
+        fleet.stub_zones.iter().filter_map(|(name, server)| Some((Zone::parse_stub(name).ok()?, server.clone())));
     stubs.extend(inherited.filter(|(stub, _)| !own.contains(stub)));
 
     stubs.retain(|(stub, _)| {
@@ -115,6 +129,28 @@ fn stub_zones(
         false
     });
     (stubs, problems)
+}
+
+/// An entry that cannot be used allows nothing.
+fn outside(given: &dns_gate::Outside, problems: &mut Vec<Problem>) -> Outside {
+    let mode = match given.mode {
+        None | Some(OutsideMode::Enforce) => dns_mapping::OutsideMode::Enforce,
+        Some(OutsideMode::Audit) => dns_mapping::OutsideMode::Audit,
+    };
+    let mut refuse = |cause: &dyn Display| {
+        problems.push(Problem::new(Reason::InvalidSetting, format!("outside.allow: {cause}"), Remedy::Correct));
+    };
+    let mut allow = BTreeSet::new();
+    let mut bytes = 0;
+    for entry in &given.allow {
+        bytes += entry.len();
+        if bytes > LARGEST_LIST {
+            refuse(&format!("it has more than {LARGEST_LIST} characters, so {entry:.260} and the rest are left out"));
+            break;
+        }
+        allow.extend(entry.parse::<HostPattern>().inspect_err(|error| refuse(error)));
+    }
+    Outside { allow, mode }
 }
 
 fn fleet_hosts(flags: &Flags) -> BTreeMap<String, OneOrMany> {

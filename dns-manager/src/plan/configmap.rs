@@ -28,7 +28,9 @@ pub(super) fn with_bookkeeping(
     let Nameserver { dedicated, endpoints, addresses, .. } = nameserver;
     let successors = nameserver.pods_for(nameserver.present_mode());
     let is_served = endpoints.serving || dedicated.has_terminating_pod();
+    let departure = |name: &String| (name.clone(), nameserver.record().departures.get(name).copied().unwrap_or(now));
     Record {
+        departures: namespaces.former.iter().map(departure).collect(),
         addresses: Some(addresses.pinned.clone()),
         served_namespaces: Some(namespaces.served()),
         defaults: Some(rollout::defaults_hash(flags)),

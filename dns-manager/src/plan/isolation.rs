@@ -11,9 +11,9 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::{
     api::networking::v1::{
         NetworkPolicy, NetworkPolicyEgressRule as Egress, NetworkPolicyIngressRule as Ingress,
-        NetworkPolicyPeer as Peer, NetworkPolicyPort,
+        NetworkPolicyPeer as Peer,
     },
-    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 
 use super::{
@@ -32,6 +32,9 @@ use crate::model::{
     problem::{Problem, Reason, Remedy},
     snapshot::{Installation, Isolation, Member, Nameserver, Namespaces},
 };
+
+/// Those of DNS, and of DNS over TLS and QUIC.
+const RESOLVER_PORTS: [u16; 2] = [53, 853];
 
 /// What a workspace's isolation policies are made from.
 pub(super) struct IsolationInputs<'a> {
@@ -115,7 +118,9 @@ impl<'a> IsolationInputs<'a> {
         if self.isolation.shares.iter().any(|share| share.as_str() == "kubernetes.default") {
             egress.extend(to_api_server(host, &flags.network));
         }
-        egress.extend(to_outside(host, &flags.nameserver.upstreams));
+        let upstreams = Vec::from_iter(flags.nameserver.upstreams.iter().map(|server| server.address));
+        let closed = if self.isolation.closes_outside_dns { RESOLVER_PORTS.into() } else { BTreeSet::new() };
+        egress.extend(to_outside(host, &upstreams, &closed));
 
         let mut from = vec![workspace];
         from.extend(rules::namespaces(self.isolation.previews.iter().map(String::as_str)));
@@ -163,8 +168,10 @@ fn to_api_server(host: &HostNetwork, network: &Network) -> Vec<Egress> {
     egress
 }
 
-/// Everything outside the cluster but the host's DNS. An IP family whose pod network is unknown stays closed.
-fn to_outside(host: &HostNetwork, upstreams: &[SocketAddr]) -> Vec<Egress> {
+/// Everything outside the cluster but the host's DNS and the `closed` ports. An IP family whose pod network is unknown
+/// stays closed.
+fn to_outside(host: &HostNetwork, upstreams: &[SocketAddr], closed: &BTreeSet<u16>) -> Vec<Egress> {
+    let all_ports_but = |closed: &BTreeSet<u16>| (!closed.is_empty()).then(|| rules::ports_but(1..=u16::MAX, closed));
     let mut egress = Vec::new();
     for everything in [IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())] {
         let pod_cidrs: Vec<_> = host.pod_cidrs.iter().copied().filter(|cidr| everything.contains(cidr)).collect();
@@ -177,37 +184,20 @@ fn to_outside(host: &HostNetwork, upstreams: &[SocketAddr]) -> Vec<Egress> {
         let mut dns_ports = BTreeMap::<IpAddr, BTreeSet<u16>>::new();
         for server in host.dns_addresses.iter().chain(upstreams) {
             if everything.contains(&server.ip()) && !inside.iter().any(|cidr| cidr.contains(&server.ip())) {
-                dns_ports.entry(server.ip()).or_default().insert(server.port());
+                dns_ports.entry(server.ip()).or_insert_with(|| closed.clone()).insert(server.port());
             }
         }
         let except = inside.into_iter().chain(dns_ports.keys().copied().map(IpNet::from));
-        egress.push(Egress { to: Some(vec![rules::block(everything, except)]), ports: None });
+        egress.push(Egress { to: Some(vec![rules::block(everything, except)]), ports: all_ports_but(closed) });
 
         // Such an address may be a node's, with the API server or an ingress on its other ports.
         let mut by_ports = BTreeMap::<_, Vec<_>>::new();
         for (address, ports) in dns_ports {
             by_ports.entry(ports).or_default().push(rules::address(address));
         }
-        egress.extend(
-            by_ports.into_iter().map(|(closed, to)| Egress { to: Some(to), ports: Some(all_ports_but(&closed)) }),
-        );
+        egress.extend(by_ports.into_iter().map(|(closed, to)| Egress { to: Some(to), ports: all_ports_but(&closed) }));
     }
     egress
-}
-
-fn all_ports_but(closed: &BTreeSet<u16>) -> Vec<NetworkPolicyPort> {
-    let mut first = 1;
-    let mut open = Vec::new();
-    for closed in closed.iter().map(|port| i32::from(*port)).chain([65536]) {
-        if first < closed {
-            open.extend(DNS.iter().map(|protocol| NetworkPolicyPort {
-                end_port: Some(closed - 1),
-                ..rules::port(protocol, IntOrString::Int(first))
-            }));
-        }
-        first = closed + 1;
-    }
-    open
 }
 
 /// Why an isolated workspace is more open, or more closed, than was asked.
@@ -303,7 +293,7 @@ mod tests {
 
     #[test]
     fn the_ports_around_the_closed_ones_stay_open() {
-        let ranges: Vec<_> = all_ports_but(&[53, 54, 65535].into())
+        let ranges: Vec<_> = rules::ports_but(1..=u16::MAX, &[53, 54, 65535].into())
             .iter()
             .step_by(2)
             .map(|range| json!(range))

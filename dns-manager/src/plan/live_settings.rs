@@ -19,7 +19,7 @@ pub(super) struct Publication {
 }
 
 /// A new stub server is published only after the policy has let queries out to it, and shut strangers out, for a while.
-pub(super) fn publication(nameserver: &Nameserver, wanted: Settings, now: Timestamp) -> Publication {
+pub(super) fn publication(nameserver: &Nameserver, wanted: Settings, is_closed: bool, now: Timestamp) -> Publication {
     let has_a_policy = nameserver.pods().next().is_some() && nameserver.objects.may_write(Kind::NetworkPolicy);
     let mut published = match nameserver.record().parsed_settings() {
         Some(published) if has_a_policy && adds_a_server(&wanted, published) => published.clone(),
@@ -28,6 +28,12 @@ pub(super) fn publication(nameserver: &Nameserver, wanted: Settings, now: Timest
 
     published.unmapped = wanted.unmapped;
     published.hosts.clone_from(&wanted.hosts);
+    published.outside.clone_from(&wanted.outside);
+    published.networks.clone_from(&wanted.networks);
+    published.query_log = wanted.query_log;
+    if is_closed && nameserver.is_open_in_pool() {
+        return Publication { settings: published, held_back: None };
+    }
     let json = wanted.to_json();
     let note = nameserver.objects.live(Kind::NetworkPolicy).and_then(|policy| policy.annotation(labels::NEXT_SETTINGS));
     let since = note.and_then(|note| note.strip_suffix(&json)?.trim_end().parse().ok()).unwrap_or(now);

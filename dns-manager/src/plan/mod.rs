@@ -3,6 +3,7 @@
 //! The whole snapshot goes to this file, to [`objects`] and to [`status`], which each list their steps in order, and to
 //! [`inputs`], which hands out its parts. Every other file takes only the parts that it needs.
 
+mod callers;
 mod change;
 mod cleanup;
 mod companions;

@@ -1,4 +1,5 @@
-//! The nameserver's own NetworkPolicy: DNS in from its clients, and out to its upstreams and the API server.
+//! The nameserver's own NetworkPolicy: DNS in from its clients, and out to its upstreams, the API server and
+//! the managers.
 
 use std::{collections::BTreeSet, net::SocketAddr};
 
@@ -14,9 +15,9 @@ use crate::model::{
     backend::Traffic,
     flags::{HTTP_PORT, Network},
     host::HostNetwork,
-    names,
+    labels, names,
     object::{Desired, Kind},
-    pool::Seat,
+    pool::{PORTS, Seat},
     selector,
     settings::Settings,
     snapshot::{Nameserver, Namespaces, PoolSnapshot},
@@ -32,9 +33,12 @@ pub(super) struct PolicyInputs<'a> {
 }
 
 impl PolicyInputs<'_> {
-    /// With a seat, the policy selects the pool's pods too, and allows them this workspace's port and stub servers.
+    /// With a seat, the policy selects the pool's pods too, and allows them this workspace's stub servers. It has a
+    /// rule for the seat's port only while that is closed, or the pool's own policy has yet to open it.
     pub(super) fn policy(&self, seat: Option<Seat>) -> Desired {
         let Nameserver { dedicated, traffic, .. } = self.nameserver;
+        let is_open_in_pool = seat.is_some() && self.is_open_to_anyone() && self.nameserver.is_open_in_pool();
+        let own_port = |seat: Seat| if is_open_in_pool { None } else { Some(seat.port) };
         let for_dedicated_pods = |pods, seat_port: Option<u16>| {
             let dns = self.dns_ingress(traffic.ports.iter().copied().chain(seat_port));
             let ingress = dns.into_iter().chain([http_ingress(&dedicated.namespace, self.network)]);
@@ -44,14 +48,15 @@ impl PolicyInputs<'_> {
             None => for_dedicated_pods(pod_template::selector(&dedicated.name), None),
             Some(seat) if self.nameserver.may_have_dedicated_pods() => {
                 let both = Expression::In("app".into(), [dedicated.name.clone(), seat.pool.to_string()].into());
-                for_dedicated_pods(selector::to_api(both.into()), Some(seat.port))
+                for_dedicated_pods(selector::to_api(both.into()), own_port(seat))
             }
             Some(seat) => {
                 let pool = pod_template::selector(&seat.pool.to_string());
-                rules::policy(pool, Vec::from_iter(self.dns_ingress([seat.port])), to_stub_servers(traffic, self.host))
+                let dns = own_port(seat).and_then(|port| self.dns_ingress([port]));
+                rules::policy(pool, Vec::from_iter(dns), to_stub_servers(traffic, self.host))
             }
         };
-        dedicated.desired(&policy)
+        dedicated.desired(&policy).annotate_some(labels::OPEN_IN_POOL, is_open_in_pool.then_some("true"))
     }
 
     /// Whether the policy is as it should be. Without it, a port in a pool is closed.
@@ -73,7 +78,7 @@ impl PolicyInputs<'_> {
 
     /// A policy that is closed stays so while a pod may still serve a stub zone that the settings have dropped.
     fn is_open_to_anyone(&self) -> bool {
-        if self.settings.clients != Clients::Anyone {
+        if self.settings.clients == Clients::Workspace {
             return false;
         }
         let wanted = Vec::from_iter(self.settings.server.stub_servers());
@@ -89,10 +94,12 @@ impl PolicyInputs<'_> {
     }
 }
 
-/// A pool's own policy opens no workspace's port, so a port is closed until that workspace's policy says to whom.
+/// One rule opens all of a pool's ports but the closed ones. AWS's plugin keeps only 24 ports or ranges for a source.
 pub(super) fn of_pool(pool: &PoolSnapshot) -> Desired {
     let PoolSnapshot { backend, traffic, host, flags, .. } = pool;
-    let ingress = vec![http_ingress(&backend.namespace, &flags.network)];
+    let closed = pool.claims.iter().filter(|claim| claim.is_closed).map(|claim| claim.port).collect();
+    let dns = Ingress { from: None, ports: Some(rules::ports_but(PORTS, &closed)) };
+    let ingress = vec![dns, http_ingress(&backend.namespace, &flags.network)];
     backend.desired(&rules::policy(
         pod_template::selector(&backend.name),
         ingress,
@@ -126,6 +133,10 @@ fn egress(traffic: &Traffic, host: &HostNetwork, network: &Network) -> Vec<Egres
     }
     egress.extend(to_servers(host, addresses));
     egress.extend(to_api_server(host, network));
+    if let Some(managers) = &host.callers_service {
+        egress.push(rules::to_service_pods(&managers.pods));
+        egress.extend(rules::to_addresses(&["TCP"], [managers.address]));
+    }
     egress
 }
 

@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
-use dns_gate::Mode;
+use dns_gate::{Clients, Mode};
 use dns_mapping::Settings;
 use dns_record::Record;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
+    callers,
     change::{self, Change, Changes, WorkspacePods},
     configmap, declaration, inputs, live_settings,
     moving::{DedicatedPods, Phase, PlaceBy, Placement},
@@ -181,14 +182,18 @@ impl Planner<'_> {
 
     /// Keeps the ConfigMap, and the policy that must allow for what the ConfigMap says.
     fn publish(&mut self, placement: &Placement, held_seat: Option<Seat>) {
-        let Snapshot { settings, nameserver, .. } = self.snapshot;
+        let Snapshot { installation, workspace, declared, settings, nameserver, .. } = self.snapshot;
+        let is_closed = settings.clients == Clients::Workspace;
         let wanted = self.plan.served_settings(&settings.server);
-        let publication = live_settings::publication(nameserver, wanted, self.now);
+        let publication = live_settings::publication(nameserver, wanted, is_closed, self.now);
         let (next_settings, wait) = publication.held_back.unzip();
         self.plan.settings_wait = wait;
 
         let configmap = self.configmap(Record {
             settings: Some(publication.settings.into()),
+            callers: callers::record(&workspace.id, settings, &installation.host),
+            is_closed,
+            profile: declared.profile.clone(),
             zone_since: self.plan.former_zones.last_given,
             move_progress: placement.progress,
             ..self.plan.names.record.clone()

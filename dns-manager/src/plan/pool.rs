@@ -51,6 +51,8 @@ pub(crate) fn plan(pool: &PoolSnapshot, rollout: &RolloutState, attempts: &Attem
         workload::remove(backend, &mut changes);
         if !has_pods {
             changes.remove(Kind::NetworkPolicy);
+        } else if objects.get(Kind::NetworkPolicy).is_some() {
+            changes.keep(&nameserver_policy::of_pool(pool));
         }
         Place::None
     } else {
@@ -86,8 +88,11 @@ fn ledger(pool: &PoolSnapshot, now: Timestamp) -> Ledger {
     ledger
         .resting
         .extend(ledger.seats.extract_if(.., |port, name| !is_claimed(*port, name)).map(|(port, _)| (port, now)));
+    let policy = pool.objects.live(Kind::NetworkPolicy);
     for claim in pool.claims.iter().filter(|claim| claim.is_free) {
-        if claim.is_in_use || ledger.seats.len() < pool.flags.pools.size.into() {
+        // The pods serve a port as soon as it is granted, so a closed one must first have left the pool's policy.
+        let is_exposed = claim.is_closed && policy.is_some_and(|policy| policy.opens(claim.port));
+        if claim.is_in_use || (!is_exposed && ledger.seats.len() < pool.flags.pools.size.into()) {
             ledger.seats.insert(claim.port, claim.name.clone());
         }
     }

@@ -42,6 +42,8 @@ pub(crate) fn defaults_hash(flags: &Flags) -> String {
         fleet.stub_zones,
         flags.pools.mode,
         flags.hosts,
+        flags.clients,
+        Vec::from_iter(flags.profiles.iter()),
         flags.permits().to_string()
     ]))
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
 };
 
 use ipnet::IpNet;
@@ -38,6 +39,23 @@ pub(super) fn ports(protocols: &[&str], numbers: impl IntoIterator<Item = u16>) 
     let with_each_protocol =
         |number: u16| protocols.iter().map(move |protocol| port(protocol, IntOrString::Int(number.into())));
     numbers.into_iter().flat_map(with_each_protocol).collect()
+}
+
+/// The UDP and TCP ports of `all`, but for the `closed` ones, in as few ranges as can be.
+pub(super) fn ports_but(all: RangeInclusive<u16>, closed: &BTreeSet<u16>) -> Vec<NetworkPolicyPort> {
+    let mut first = i32::from(*all.start());
+    let mut open = Vec::new();
+    for gap in closed.range(all.clone()).map(|port| i32::from(*port)).chain([i32::from(*all.end()) + 1]) {
+        if first < gap {
+            let range = |protocol: &&str| NetworkPolicyPort {
+                end_port: Some(gap - 1),
+                ..port(protocol, IntOrString::Int(first))
+            };
+            open.extend(DNS.iter().map(range));
+        }
+        first = gap + 1;
+    }
+    open
 }
 
 pub(super) fn block(cidr: IpNet, except: impl IntoIterator<Item = IpNet>) -> Peer {

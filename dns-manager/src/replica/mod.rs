@@ -2,6 +2,7 @@
 
 mod address;
 pub(crate) mod ask;
+pub(crate) mod callers;
 mod contest;
 mod events;
 pub(crate) mod metrics;

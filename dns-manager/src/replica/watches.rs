@@ -97,6 +97,8 @@ async fn watches(replica: &Replica) -> Vec<Watch> {
         watch("EndpointSlice", Api::namespaced(client(), sync_target), all(), Event::NameserverSlice),
         watch("EndpointSlice", Api::all(client()), host_slices, Event::HostSlice),
         watch("DaemonSet", Api::namespaced(client(), "kube-system"), node_agents, Event::NodeAgent),
+        watch("Node", Api::all(client()), all(), Event::Node),
+        watch("Pod", Api::all(client()), all().fields(pod::UNFINISHED), Event::AnyPod),
         owned(Kind::WorkspaceDNS, sync_target, all()),
     ];
     // Unfiltered, because a stranger's object with one of our names matters too.
@@ -115,10 +117,7 @@ async fn watches(replica: &Replica) -> Vec<Watch> {
             watches.push(watch("Pod", pods, all().fields(pod::UNFINISHED), event));
         }
     }
-    if isolates && flags.network.pod_cidrs.is_empty() {
-        watches.push(watch("Node", Api::all(client()), all(), Event::Node));
-    }
-    if isolates && flags.network.service_cidrs.is_empty() && has_service_cidrs(&replica.client).await {
+    if flags.network.service_cidrs.is_empty() && has_service_cidrs(&replica.client).await {
         watches.push(watch("ServiceCIDR", Api::all(client()), all(), Event::ServiceRange));
     }
     let named = |name: &str| all().fields(&format!("metadata.name={name}"));
@@ -127,7 +126,6 @@ async fn watches(replica: &Replica) -> Vec<Watch> {
     }
     if flags.admission.enabled {
         watches.push(may_admit(client(), names::webhook_configuration(sync_target)));
-        watches.push(watch("Pod", Api::all(client()), all().fields(pod::UNFINISHED), Event::AnyPod));
         watches.push(owned(Kind::Secret, sync_target, named(names::WEBHOOK_SECRET)));
         watches.push(owned(Kind::MutatingWebhookConfiguration, "", named(&names::webhook_configuration(sync_target))));
     }

@@ -8,12 +8,16 @@ mod former_zone;
 mod hosts;
 mod local;
 mod nameserver;
+mod outside;
 mod replies;
 #[cfg(test)]
 mod tests;
 mod translate;
 
-use std::cell::Cell;
+use std::{
+    cell::{Cell, OnceCell},
+    sync::Arc,
+};
 
 use dns_mapping::{Absence, HostName, Local, Lookup, Route, Via, View, WorkspaceName};
 use hickory_proto::{
@@ -24,7 +28,7 @@ use hickory_proto::{
 pub(crate) use self::replies::UpstreamReplies;
 use self::translate::{Hop, Translation, alias};
 use crate::{
-    answer::{Answer, Question, is_failure},
+    answer::{Answer, Question, Unlisted, is_failure},
     cause::Cause,
     config::{Config, Destination},
     wire::Request,
@@ -48,11 +52,21 @@ pub(crate) fn resolve(
     replies: &UpstreamReplies,
     newest: Option<Message>,
 ) -> Result<Answer, Need> {
-    let resolver =
-        Resolver { config, view: &config.view, replies, newest: newest.into(), shows_unmapped: false.into() };
+    let resolver = Resolver {
+        config,
+        view: &config.view,
+        replies,
+        newest: newest.into(),
+        shows_unmapped: false.into(),
+        unlisted: OnceCell::new(),
+    };
     match resolver.answer(question) {
-        Ok(answer) => Ok(Answer { shows_unmapped: resolver.shows_unmapped.get(), ..answer }),
-        Err(Stop::Failed(answer)) => Ok(*answer),
+        Ok(answer) => Ok(Answer {
+            shows_unmapped: resolver.shows_unmapped.get(),
+            unlisted: resolver.unlisted.into_inner(),
+            ..answer
+        }),
+        Err(Stop::Failed(answer)) => Ok(Answer { unlisted: resolver.unlisted.into_inner(), ..*answer }),
         Err(Stop::Needs(need)) => Err(need),
     }
 }
@@ -63,6 +77,17 @@ struct Resolver<'a> {
     replies: &'a UpstreamReplies,
     newest: Cell<Option<Message>>,
     shows_unmapped: Cell<bool>,
+    /// The first outside name on the way that the workspace's list lacks.
+    unlisted: OnceCell<Arc<Unlisted>>,
+}
+
+/// Who chose a name that is looked up.
+#[derive(Clone, Copy, PartialEq)]
+enum ChosenBy {
+    /// The client did, or an ExternalName or `hosts`.
+    Workspace,
+    /// It is the target of an outside name's alias, and needs no listing of its own.
+    Owner,
 }
 
 enum Stop {
@@ -87,23 +112,27 @@ impl Resolver<'_> {
     /// The answer, if it needs no upstream.
     fn locally(&self, question: &Question, route: &Route<'_>) -> Option<Answer> {
         match route {
-            Route::Outside => {
+            Route::Outside if !self.config.awaits_settings => {
                 self.config.hidden_zone(&question.name).map(|zone| Answer::negative(ResponseCode::NXDomain, zone))
             }
             _ if !self.config.has_mapping => Some(Answer::failure(Cause::NoMapping)),
             Route::Local(local, zone) => Some(local::answer(question, *local, zone)),
-            Route::Cluster(_) => None,
+            Route::Outside | Route::Cluster(_) => None,
         }
     }
 
     fn follow_aliases(&self, mut question: Question) -> Progress<Answer> {
         let mut aliases: Vec<(WorkspaceName, Answer)> = Vec::new();
+        let mut chosen_by = ChosenBy::Workspace;
         let mut answer = loop {
-            let Hop { mut answer, follow } = self.hop(&question)?;
+            let Hop { mut answer, follow } = self.hop(&question, chosen_by)?;
             let Some(target) = follow else {
                 answer.cause = answer.cause.take().or_else(|| explain::of_name(self.config, &question, &answer));
                 break answer;
             };
+            let is_own =
+                self.view.zone_of(&question.name).is_some() || self.config.hosts_target(&question.name).is_some();
+            chosen_by = if is_own { ChosenBy::Workspace } else { ChosenBy::Owner };
             aliases.push((std::mem::replace(&mut question.name, target), answer));
             if aliases.len() > MAX_ALIASES {
                 break Answer::bare(ResponseCode::NoError).because(Cause::TooManyAliases);
@@ -112,6 +141,7 @@ impl Resolver<'_> {
         if answer.failed() {
             return Err(Stop::Failed(answer.into()));
         }
+        let is_denied = answer.cause == Some(Cause::Unlisted);
         let cause = match (answer.cause.take(), aliases.first()) {
             (Some(cause), Some((asked, _))) => {
                 Some(explain::of_alias(self.config, asked, question.name.clone(), cause))
@@ -133,7 +163,7 @@ impl Resolver<'_> {
                 _ => {
                     head.answers.append(&mut answer.answers);
                     // Otherwise the code is the last name's (RFC 6604, section 3).
-                    let code = if external_name.is_some() { ResponseCode::NoError } else { answer.code };
+                    let code = if external_name.is_some() && !is_denied { ResponseCode::NoError } else { answer.code };
                     Answer { code, authorities: answer.authorities, additionals: answer.additionals, ..head }
                 }
             };
@@ -141,16 +171,16 @@ impl Resolver<'_> {
         Ok(Answer { cause, ..answer })
     }
 
-    fn hop(&self, question: &Question) -> Progress<Hop> {
+    fn hop(&self, question: &Question, chosen_by: ChosenBy) -> Progress<Hop> {
         if let Some(target) = self.config.hosts_target(&question.name) {
             return Ok(hosts::hop(question, target, &self.view.zone));
         }
-        let mut hop = self.hop_by_route(question)?;
+        let mut hop = self.hop_by_route(question, chosen_by)?;
         hop.answer.additionals.retain(|record| self.config.hosts_target(&record.name).is_none());
         Ok(hop)
     }
 
-    fn hop_by_route(&self, question: &Question) -> Progress<Hop> {
+    fn hop_by_route(&self, question: &Question, chosen_by: ChosenBy) -> Progress<Hop> {
         let route = self.view.route(&question.name);
         if let Some(hop) = self.nameserver_hop(question, &route)? {
             return Ok(hop);
@@ -160,16 +190,20 @@ impl Resolver<'_> {
         }
         let config = self.config;
         let is_hidden = &|name: &Name| self.config.hidden_zone(name).is_some();
-        let is_chased_by = |stub, name: &Name| config.stub_zone(name) == stub && config.hosts_target(name).is_none();
+        let is_chased_by =
+            |stub, name: &Name| config.settings.stub_zone(name) == stub && config.hosts_target(name).is_none();
         let Route::Cluster(lookup) = &route else {
+            if chosen_by == ChosenBy::Workspace && self.denies(&question.name) {
+                return Ok(Hop { answer: outside::denial(), follow: None });
+            }
             let reply = self.ask(&question.name, question.kind, question)?;
-            let stub = config.stub_zone(&question.name);
+            let stub = config.settings.stub_zone(&question.name);
             let translation = Translation { view: self.view, question, lookup: None, is_hidden };
             return Ok(translation.apply(reply, |name| is_chased_by(stub, name)));
         };
         let translation = Translation { view: self.view, question, lookup: Some(lookup), is_hidden };
         Ok(match self.ask_host(question, lookup)? {
-            HostReply::Records(reply) => translation.apply(reply, |name| is_chased_by(None, name)),
+            HostReply::Records(reply) => translation.apply(reply, |name| !self.has_list() && is_chased_by(None, name)),
             HostReply::Unchased(reply) => translation.apply(reply, |_| false),
             HostReply::Final(answer) => Hop { answer, follow: None },
         })
@@ -202,7 +236,8 @@ impl Resolver<'_> {
     fn ask(&self, name: &Name, kind: RecordType, question: &Question) -> Progress<Message> {
         let request = Request::new(name, kind, question.dnssec);
         let Some((wire, is_newest)) = self.replies.find(&request) else {
-            let checks_for_alias = kind == RecordType::CNAME && question.kind != kind;
+            // Under a list, the other IP family's cached answer is too old to show that the host will chase nothing.
+            let checks_for_alias = kind == RecordType::CNAME && question.kind != kind && !self.has_list();
             return Err(Stop::Needs(Need { destination: self.config.destination(name), request, checks_for_alias }));
         };
         let decoded = if is_newest { self.newest.take() } else { None };
@@ -220,17 +255,22 @@ impl Resolver<'_> {
 
     fn ask_host(&self, question: &Question, lookup: &Lookup<'_>) -> Progress<HostReply> {
         let name = &lookup.host_name;
+        let harmless_kind = if self.has_list() { RecordType::CNAME } else { question.kind };
         // CoreDNS before 1.9 reads `any` like `*`. If `*` in its place gets an answer, the host is one of those.
         if let Some(starred) = star_for_any(name, self.view)
-            && self.ask_aside(&starred, question.kind, question)?.response_code == ResponseCode::NoError
+            && self.ask_aside(&starred, harmless_kind, question)?.response_code == ResponseCode::NoError
         {
             return Ok(HostReply::Final(Answer::negative(ResponseCode::NXDomain, lookup.zone)));
         }
 
-        let reply = self.ask(name, question.kind, question)?;
-        if lookup.via == Via::Unmapped && reply.response_code == ResponseCode::NoError {
-            self.shows_unmapped.set(true);
+        if harmless_kind != question.kind
+            && let Some(reply) = self.without_the_hosts_chase(question, lookup)?
+        {
+            return Ok(reply);
         }
+
+        let reply = self.ask(name, question.kind, question)?;
+        self.note_unmapped(lookup, &reply);
         if !self.may_hide_alias(question, lookup, &reply) {
             return Ok(HostReply::Records(reply));
         }
@@ -238,9 +278,15 @@ impl Resolver<'_> {
         match alias(&revealed.answers, name) {
             None => Ok(HostReply::Records(reply)),
             Some(target) if question.kind == RecordType::SRV => {
-                self.external_srv(question, reply, target).map(HostReply::Final)
+                self.external_srv(question, reply.answers, target).map(HostReply::Final)
             }
             Some(_) => Ok(HostReply::Unchased(revealed)),
+        }
+    }
+
+    fn note_unmapped(&self, lookup: &Lookup<'_>, reply: &Message) {
+        if lookup.via == Via::Unmapped && reply.response_code == ResponseCode::NoError {
+            self.shows_unmapped.set(true);
         }
     }
 
@@ -261,9 +307,9 @@ impl Resolver<'_> {
     }
 
     /// An ExternalName's SRV: its target is a workspace name, so its addresses are ours to look up.
-    fn external_srv(&self, question: &Question, reply: Message, target: &Name) -> Progress<Answer> {
+    fn external_srv(&self, question: &Question, records: Vec<Record>, target: &Name) -> Progress<Answer> {
         let mut answer = Answer { authoritative: true, ..Answer::default() };
-        for mut record in reply.answers {
+        for mut record in records {
             if matches!(&record.data, RData::SRV(srv) if srv.target == *target) {
                 record.name = (*question.name).clone();
                 answer.answers.push(record);

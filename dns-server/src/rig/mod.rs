@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a broken rig should stop the test")]
 
 #[cfg(test)]
+mod denied_names;
+#[cfg(test)]
 mod properties;
 mod reference;
 

@@ -13,10 +13,11 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::{
-    outlet::{Client, Outgoing, QueryLog, TenantIo},
+    outlet::{CallerSettings, Client, Outgoing, QueryLog, TenantIo},
     pace::Backlog,
 };
 use crate::{
+    callers::{CallerTable, Learnt},
     config::Config,
     ids::TenantId,
     mailbox,
@@ -37,9 +38,11 @@ pub(crate) struct Served {
 }
 
 pub(super) enum Command {
-    Add { tenant: Box<Tenant<Client>>, tenant_io: TenantIo, done: oneshot::Sender<nix::Result<()>> },
+    Add { tenant: Box<Tenant<Client>>, tenant_io: Box<TenantIo>, done: oneshot::Sender<nix::Result<()>> },
     Remove { tenant: TenantId, old: oneshot::Sender<Box<Tenant<Client>>> },
     Configure { tenant: TenantId, config: Arc<Config>, stubs: Option<StubGroups>, old: oneshot::Sender<Arc<Config>> },
+    SetCallers { tenant: TenantId, settings: CallerSettings, done: oneshot::Sender<()> },
+    Learn(Learnt),
     Query { tenant: TenantId, packet: Vec<u8>, client: SocketAddr, reply: oneshot::Sender<Outgoing> },
     Names { tenant: TenantId, names: oneshot::Sender<Vec<Counted>> },
     Drain(oneshot::Sender<()>),
@@ -91,8 +94,17 @@ impl Handle {
     /// Returns once the tenant answers on the socket.
     pub(crate) async fn add(&self, id: TenantId, served: Served) -> io::Result<()> {
         let Served { tenant, socket, groups, query_log } = served;
-        let tenant_io = TenantIo { id, socket, groups, backlog: Backlog::default(), query_log };
-        let added = self.call(|done| Command::Add { tenant: tenant.into(), tenant_io, done }).await;
+        let tenant_io = TenantIo {
+            id,
+            socket,
+            groups,
+            backlog: Backlog::default(),
+            query_log,
+            callers: None,
+            caller_table: CallerTable::default(),
+            pod_log: None,
+        };
+        let added = self.call(|done| Command::Add { tenant: tenant.into(), tenant_io: tenant_io.into(), done }).await;
         Ok(added.ok_or(io::ErrorKind::BrokenPipe)??)
     }
 
@@ -105,6 +117,15 @@ impl Handle {
     pub(crate) async fn configure(&self, tenant: TenantId, config: Arc<Config>, stubs: Option<StubGroups>) {
         // The old configuration comes back to this thread, because freeing a large mapping would hold the loop up.
         self.call(|old| Command::Configure { tenant, config, stubs, old }).await;
+    }
+
+    /// Returns once `settings` is in force.
+    pub(crate) async fn set_callers(&self, tenant: TenantId, settings: CallerSettings) {
+        self.call(|done| Command::SetCallers { tenant, settings, done }).await;
+    }
+
+    pub(crate) fn learn(&self, learnt: Learnt) {
+        self.commands.send(Command::Learn(learnt));
     }
 
     /// The reply to a packet that came over TCP, or `None` for silence.

@@ -6,7 +6,7 @@ mod outlet;
 mod pace;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     io,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -19,7 +19,10 @@ use nix::{
     errno::Errno,
     sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout},
 };
-use tokio::{runtime, sync::oneshot};
+use tokio::{
+    runtime,
+    sync::{mpsc, oneshot},
+};
 
 use self::{
     handle::{Command, Progress},
@@ -28,9 +31,10 @@ use self::{
 };
 pub(crate) use self::{
     handle::{Handle, Served},
-    outlet::{Outgoing, QueryLog},
+    outlet::{CallerSettings, Outgoing, QueryLog},
 };
 use crate::{
+    callers::Inquiry,
     datagrams::{BATCH, Inbox, Outbox},
     ids::TenantId,
     mailbox,
@@ -46,14 +50,17 @@ const COMMANDS: u64 = 1 << 32;
 const EXCHANGES: u64 = COMMANDS + 1;
 
 /// Starts the loop, with no tenant. The future ends only if the loop does.
-pub(crate) fn start(monitor: Arc<Monitor>) -> io::Result<(Handle, impl Future<Output = anyhow::Error>)> {
+pub(crate) fn start(
+    monitor: Arc<Monitor>,
+    inquiries: mpsc::UnboundedSender<Inquiry>,
+) -> io::Result<(Handle, impl Future<Output = anyhow::Error>)> {
     let (sender, commands) = mailbox::channel()?;
     let (ended, end) = oneshot::channel();
     let progress = Arc::new(Progress::default());
     let handle = Handle { commands: sender, progress: progress.clone() };
     let runtime = runtime::Handle::current();
     thread::Builder::new().name("dns".into()).spawn(move || {
-        let Err(error) = Server::new(commands, monitor, runtime, progress).and_then(Server::run);
+        let Err(error) = Server::new(commands, monitor, inquiries, runtime, progress).and_then(Server::run);
         ended.send(error)
     })?;
     Ok((handle, async { end.await.unwrap_or_else(|_| anyhow::anyhow!("the DNS thread panicked")) }))
@@ -74,6 +81,7 @@ impl Server {
     fn new(
         commands: mailbox::Receiver<Command>,
         monitor: Arc<Monitor>,
+        inquiries: mpsc::UnboundedSender<Inquiry>,
         runtime: runtime::Handle,
         progress: Arc<Progress>,
     ) -> anyhow::Result<Self> {
@@ -84,6 +92,8 @@ impl Server {
             pace: Pace::new(Instant::now()),
             exchanges: Exchanges::new(epoll.clone(), EXCHANGES, monitor.clone(), runtime)?,
             monitor,
+            inquiries,
+            awaiting_callers: BTreeSet::new(),
         };
         let tenants = BTreeMap::new();
         let inbox = Inbox::new();
@@ -93,7 +103,7 @@ impl Server {
     fn run(mut self) -> anyhow::Result<Infallible> {
         let mut events = [EpollEvent::empty(); SOCKETS_PER_TURN];
         loop {
-            let is_idle = self.shared.exchanges.is_idle();
+            let is_idle = self.shared.exchanges.is_idle() && self.shared.awaiting_callers.is_empty();
             if is_idle && let Some(drained) = self.drained.take() {
                 let _ = drained.send(());
             }
@@ -140,6 +150,7 @@ impl Server {
                 outlet.deliver(datagram.bytes, Client::Udp(path), tenant);
             }
         }
+        outlet.send_inquiries();
         Ok(())
     }
 
@@ -148,11 +159,15 @@ impl Server {
             Command::Add { tenant, tenant_io, done } => {
                 let added =
                     self.epoll.add(&tenant_io.socket, EpollEvent::new(EpollFlags::EPOLLIN, tenant_io.id.0.into()));
-                let _ = done.send(added.map(|()| _ = self.tenants.insert(tenant_io.id, (tenant, tenant_io))));
+                let _ = done.send(added.map(|()| _ = self.tenants.insert(tenant_io.id, (tenant, *tenant_io))));
             }
             Command::Remove { tenant, old } => {
-                let Some((mut tenant, tenant_io)) = self.tenants.remove(&tenant) else { return };
-                tenant.abandon_lookups(now, &mut SocketOutlet { shared: &mut self.shared, tenant_io: &tenant_io, now });
+                let Some((mut tenant, mut tenant_io)) = self.tenants.remove(&tenant) else { return };
+                tenant.abandon_lookups(
+                    now,
+                    &mut SocketOutlet { shared: &mut self.shared, tenant_io: &mut tenant_io, now },
+                );
+                self.shared.awaiting_callers.remove(&tenant_io.id);
                 // A reply that waits would otherwise leave by whichever socket gets the same descriptor.
                 self.shared.outbox.flush();
                 drop(tenant_io);
@@ -167,11 +182,22 @@ impl Server {
             }
             Command::Query { tenant, packet, client, reply } => {
                 let Some((tenant, tenant_io)) = self.tenants.get_mut(&tenant) else { return };
-                SocketOutlet { shared: &mut self.shared, tenant_io, now }.deliver(
-                    &packet,
-                    Client::Tcp(client, reply),
-                    tenant,
-                );
+                let mut outlet = SocketOutlet { shared: &mut self.shared, tenant_io, now };
+                outlet.deliver(&packet, Client::Tcp(client, reply), tenant);
+                outlet.send_inquiries();
+            }
+            Command::SetCallers { tenant, settings, done } => {
+                let Some((_, tenant_io)) = self.tenants.get_mut(&tenant) else { return };
+                tenant_io.take_up(settings);
+                let _ = done.send(());
+            }
+            Command::Learn(learnt) => {
+                for (inquiry, verdict) in learnt {
+                    if let Some((_, tenant_io)) = self.tenants.get_mut(&inquiry.tenant) {
+                        tenant_io.caller_table.learn(inquiry.question.address, verdict, now);
+                    }
+                }
+                self.attend_to_callers(now);
             }
             Command::Names { tenant, names } => {
                 self.tenants.get(&tenant).map(|(tenant, _)| names.send(tenant.counted_names()));
@@ -192,8 +218,17 @@ impl Server {
         }
     }
 
+    fn attend_to_callers(&mut self, now: Instant) {
+        for id in self.shared.awaiting_callers.clone() {
+            if let Some((tenant, tenant_io)) = self.tenants.get_mut(&id) {
+                SocketOutlet { shared: &mut self.shared, tenant_io, now }.attend_to_callers(tenant);
+            }
+        }
+    }
+
     fn tick(&mut self, now: Instant) {
         self.next_tick = now + Duration::from_millis(TICK_MILLISECONDS.into());
+        self.attend_to_callers(now);
         self.shared.exchanges.tick(now);
         for (tenant, tenant_io) in self.tenants.values_mut() {
             tenant.tick(now, &mut SocketOutlet { shared: &mut self.shared, tenant_io, now });

@@ -40,7 +40,10 @@ pub(super) fn follow(path: &Path) -> anyhow::Result<impl Stream<Item = Reading> 
         }
         let file = path.clone();
         let pairs = Box::new(move || read(&file).with_context(|| file.display().to_string()));
-        Some((Reading { pairs, settings: None, own_namespaces: String::new() }, (path, watcher, changed)))
+        Some((
+            Reading { pairs, settings: None, own_namespaces: String::new(), callers: None },
+            (path, watcher, changed),
+        ))
     }))
 }
 

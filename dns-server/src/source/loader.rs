@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, bail};
 use daemon::{nameserver::POOL_PORTS, process::one_line};
 use dns_mapping::{Entry, Mapping, Rejected, Settings};
-use dns_record::Record;
+use dns_record::{Callers, Record};
 use tracing::{info, warn};
 
 use super::Pairs;
@@ -28,6 +28,7 @@ pub(super) struct Reading {
     pub(super) settings: Option<String>,
     /// The value of [`Mapping::OWN_NAMESPACES`].
     pub(super) own_namespaces: String,
+    pub(super) callers: Option<Callers>,
 }
 
 impl From<Record> for Reading {
@@ -35,6 +36,7 @@ impl From<Record> for Reading {
         Self {
             own_namespaces: record.own_namespaces_text(),
             settings: record.settings.map(|settings| settings.json),
+            callers: record.callers,
             pairs: Box::new(|| Ok(record.entries.into_iter().collect())),
         }
     }
@@ -78,6 +80,15 @@ impl Loader {
     }
 
     async fn load(&mut self, roster: &Roster, reading: Reading) -> anyhow::Result<()> {
+        let callers = reading.callers.clone().or_else(|| roster.callers.clone());
+        // Strangers are refused before there is a name to give them. The log then follows the new settings.
+        roster.set_callers(&self.tenant, callers.clone()).await;
+        self.load_names(roster, reading).await?;
+        roster.set_callers(&self.tenant, callers).await;
+        Ok(())
+    }
+
+    async fn load_names(&mut self, roster: &Roster, reading: Reading) -> anyhow::Result<()> {
         let Parsed { mapping, skipped, first_skipped } = roster.parser.run(|| parse(&(reading.pairs)()?)).await??;
         let mapping = mapping.with_own_namespaces(&reading.own_namespaces);
         let entries = mapping.entries().len();
@@ -110,8 +121,8 @@ impl Loader {
             warn!(workspace, error, "cannot use the annotation {KEY}; the last good settings stay in force");
         }
         self.settings_error = error;
-        let settings = checked.unwrap_or_else(|_| current.settings());
-        if settings != current.settings() {
+        let settings = checked.unwrap_or_else(|_| current.settings.clone());
+        if settings != current.settings {
             info!(workspace, settings = settings.to_json(), "loaded new settings");
         }
         Ok(settings)

@@ -72,7 +72,7 @@ impl<Client> Tenant<Client> {
             version: 0,
             cache: Cache::new(limits.cache_bytes),
             flights: HashMap::new(),
-            shares: Shares::new(limits.max_in_flight, config.stub_zones.len()),
+            shares: Shares::new(limits.max_in_flight, config.settings.stub_zones.len()),
             names: Names::new(limits.counted_names),
             is_closed: false,
             key_buffer: KeyBuffer::new(),
@@ -85,7 +85,10 @@ impl<Client> Tenant<Client> {
     ///
     /// Cached answers stay. Each is worked out again from its upstream replies when it is next asked for.
     pub(crate) fn configure(&mut self, config: Arc<Config>) -> Arc<Config> {
-        if config.stub_zones != self.config.stub_zones {
+        // The networks decide which reverse names the root zone's servers get.
+        if config.settings.stub_zones != self.config.settings.stub_zones
+            || config.settings.networks != self.config.settings.networks
+        {
             // What a server said is of no use once its names go to another.
             let still_hold = |replies: &UpstreamReplies| {
                 replies.names().all(|name| config.stub_servers(&name) == self.config.stub_servers(&name))
@@ -101,7 +104,7 @@ impl<Client> Tenant<Client> {
                 }
             }
             self.note_cache_size();
-            self.shares.stub_zones = config.stub_zones.len();
+            self.shares.stub_zones = config.settings.stub_zones.len();
         }
         self.version += 1;
         std::mem::replace(&mut self.config, config)
@@ -348,6 +351,10 @@ impl<Client> Tenant<Client> {
         out: &mut impl Outlet<Client>,
     ) {
         self.names.count(query.name(), reply.code(), reply.encoded.has_answers(), now);
+        if let Some(unlisted) = &reply.encoded.unlisted {
+            self.names.note_unlisted(query.name(), unlisted);
+            self.metrics.count_unlisted(unlisted.mode);
+        }
         // Sending is most of a query's cost, and a flood must not push other queries out of the socket.
         if outcome == Outcome::Overloaded && out.is_flooded(&client) {
             self.metrics.dropped.inc();

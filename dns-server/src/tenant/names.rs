@@ -5,11 +5,14 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
+    sync::Arc,
     time::Instant,
 };
 
 use daemon::nameserver::NameCounts;
 use hickory_proto::{op::ResponseCode, rr::Name, serialize::binary::BinDecodable};
+
+use crate::answer::Unlisted;
 
 const SLOTS_PER_BUCKET: usize = 8;
 /// This many queries for other names free the slot of a name that was once frequent.
@@ -24,6 +27,7 @@ pub(crate) struct Counted {
     counts: NameCounts,
     last_failure: Option<Instant>,
     last_empty: Option<Instant>,
+    unlisted: Option<Arc<Unlisted>>,
 }
 
 impl Counted {
@@ -36,6 +40,11 @@ impl Counted {
             ..self.counts
         };
         Some((Name::from_bytes(&self.name).ok()?.to_ascii(), counts))
+    }
+
+    /// The name, and the outside name that it last needed and the list lacked.
+    pub(crate) fn report_unlisted(&self) -> Option<(String, String)> {
+        Some((Name::from_bytes(&self.name).ok()?.to_ascii(), self.unlisted.as_ref()?.name.to_string()))
     }
 }
 
@@ -70,6 +79,12 @@ impl Names {
         }
     }
 
+    pub(super) fn note_unlisted(&mut self, name: &[u8], unlisted: &Arc<Unlisted>) {
+        if let Some(counted) = self.slot(name) {
+            counted.unlisted = Some(unlisted.clone());
+        }
+    }
+
     fn slot(&mut self, name: &[u8]) -> Option<&mut Counted> {
         if self.buckets.is_empty() {
             return None;
@@ -100,7 +115,7 @@ impl Names {
         let name = (*lower_case).into();
         let counts = NameCounts::default();
         bucket.reserve_exact(1);
-        bucket.push(Counted { hash, strength: 1, name, counts, last_failure: None, last_empty: None });
+        bucket.push(Counted { hash, strength: 1, name, counts, last_failure: None, last_empty: None, unlisted: None });
         bucket.last_mut()
     }
 

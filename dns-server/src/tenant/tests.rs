@@ -215,7 +215,8 @@ fn cluster_names_that_are_aliases_into_a_dead_zone_wait_in_that_zones_share() {
 
 impl Trial {
     fn hosts(&mut self, hosts: &str) -> &mut Self {
-        let settings = config(&["corp=::1"], &[]).settings().with_json(&format!(r#"{{"hosts": {hosts}}}"#)).unwrap();
+        let settings =
+            config(&["corp=::1"], &[]).settings.clone().with_json(&format!(r#"{{"hosts": {hosts}}}"#)).unwrap();
         self.tenant.configure(rig::config(settings, &[("shop", "h1")]));
         self
     }

@@ -151,19 +151,37 @@ impl<Owner> Exchanges<Owner> {
     fn take_udp(&mut self, port: PortId, datagram: &Datagram<'_>, now: Instant) -> Option<()> {
         let port = self.ports.get(port)?;
         let attempt = *port.attempts.iter().find(|attempt| datagram.bytes.starts_with(&attempt.id))?;
-        let exchange =
-            self.open.get_mut(&attempt.exchange).filter(|open| open.request.is_answered_by(datagram.bytes))?;
+        self.open.get(&attempt.exchange).filter(|open| open.request.is_answered_by(datagram.bytes))?;
         let upstream = port.upstream.clone();
         self.ports.forget(&attempt);
         if datagram.is_cut || wire::is_truncated(datagram.bytes) {
-            let request = exchange.request.packet(rand::random(), attempt.dialect);
-            let outcomes = self.tcp_outcomes.0.clone();
-            let task = async move { outcomes.send((attempt, upstream.clone(), tcp::attempt(upstream, request).await)) };
-            exchange.tasks.push(self.runtime.spawn(task).abort_handle());
+            self.go_over_tcp(attempt, upstream);
         } else {
             self.take_reply(&attempt, &upstream, datagram.bytes, now);
         }
         Some(())
+    }
+
+    fn go_over_tcp(&mut self, attempt: Attempt, upstream: Arc<Upstream>) {
+        let Some(exchange) = self.open.get_mut(&attempt.exchange) else { return };
+        let request = exchange.request.packet(rand::random(), attempt.dialect);
+        let outcomes = self.tcp_outcomes.0.clone();
+        let task = async move { outcomes.send((attempt, upstream.clone(), tcp::attempt(upstream, request).await)) };
+        exchange.tasks.push(self.runtime.spawn(task).abort_handle());
+    }
+
+    /// Sends an exchange's request to one upstream, in the way that this upstream is asked. Returns whether it could.
+    fn attempt(&mut self, id: u64, upstream: &Arc<Upstream>, now: Instant) -> bool {
+        let Some(exchange) = self.open.get_mut(&id) else { return false };
+        let dialect = exchange.dialect_for(upstream);
+        if upstream.stream.is_some() {
+            let attempt = self.ports.without_port(dialect, id, now);
+            exchange.attempts.push(attempt);
+            self.go_over_tcp(attempt, upstream.clone());
+            return true;
+        }
+        let queued = self.ports.queue(upstream, &exchange.request, dialect, id, now);
+        queued.map(|attempt| exchange.attempts.push(attempt)).is_ok()
     }
 
     /// A reply that is truncated even over TCP holds all that a message can, so it is taken as it is.
@@ -194,12 +212,9 @@ impl<Owner> Exchanges<Owner> {
     fn retry_without_edns(&mut self, rejected: &Attempt, upstream: &Arc<Upstream>, now: Instant) {
         let Some(exchange) = self.open.get_mut(&rejected.exchange) else { return };
         exchange.without_edns.push(upstream.address);
-        match self.ports.queue(upstream, &exchange.request, Dialect::WithoutEdns, rejected.exchange, now) {
-            Ok(attempt) => {
-                exchange.attempts.retain(|other| other != rejected);
-                exchange.attempts.push(attempt);
-            }
-            Err(_) => self.fail(rejected, now),
+        exchange.attempts.retain(|other| other != rejected);
+        if !self.attempt(rejected.exchange, upstream, now) {
+            self.fail(rejected, now);
         }
     }
 
@@ -213,13 +228,17 @@ impl<Owner> Exchanges<Owner> {
     /// Asks the next upstream, or ends the exchange if there is none to ask or to wait for.
     fn next_attempt(&mut self, id: u64, now: Instant) {
         let Some(exchange) = self.open.get_mut(&id) else { return };
-        while let Some(upstream) = exchange.failover.next(!exchange.attempts.is_empty(), now) {
-            match self.ports.queue(&upstream, &exchange.request, exchange.dialect_for(&upstream), id, now) {
-                Ok(attempt) => return exchange.attempts.push(attempt),
-                Err(_) => self.monitor.suspect(&exchange.group, &exchange.request),
+        // A connection loses no packet, so silence there earns no second attempt.
+        let may_have_lost_one =
+            !exchange.attempts.is_empty() && exchange.group.upstreams.iter().any(|upstream| upstream.stream.is_none());
+        if let Some(upstream) = exchange.failover.next(may_have_lost_one, now) {
+            if !self.attempt(id, &upstream, now)
+                && let Some(exchange) = self.open.get(&id)
+            {
+                self.monitor.suspect(&exchange.group, &exchange.request);
+                self.next_attempt(id, now);
             }
-        }
-        if exchange.attempts.is_empty() {
+        } else if exchange.attempts.is_empty() {
             let failure = exchange.failure.take().and_then(|wire| exchange.request.decode_reply(&wire));
             self.finish(id, failure);
         }

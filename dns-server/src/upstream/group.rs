@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
-use dns_mapping::Zone;
+use dns_mapping::{Server, Zone};
 use prometheus_client::metrics::{gauge::Gauge, histogram::Histogram};
 use tokio::sync::Semaphore;
 
+use super::stream::{Stream, Trust};
 use crate::{
     ids::{TenantId, WorkspaceId},
     metrics::{UpstreamLabels, UpstreamMetrics},
@@ -35,11 +36,11 @@ pub(super) enum Role {
 }
 
 impl Role {
-    fn labels(&self, address: SocketAddr) -> UpstreamLabels {
+    fn labels(&self, server: Server) -> UpstreamLabels {
         match self {
-            Self::Host => UpstreamLabels { address, stub_zone: None, workspace: None },
+            Self::Host => UpstreamLabels { server, stub_zone: None, workspace: None },
             Self::Stub { zone, workspace, .. } => {
-                UpstreamLabels { address, stub_zone: Some(zone.clone()), workspace: workspace.clone() }
+                UpstreamLabels { server, stub_zone: Some(zone.clone()), workspace: workspace.clone() }
             }
         }
     }
@@ -53,6 +54,8 @@ pub(super) struct Upstream {
     pub(super) healthy: Gauge,
     pub(super) seconds: Histogram,
     pub(super) tcp_permits: Arc<Semaphore>,
+    /// The kept connection, for a server that is not asked over UDP.
+    pub(super) stream: Option<Stream>,
 }
 
 impl Upstream {
@@ -67,14 +70,16 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub(super) fn new(role: Role, addresses: &[SocketAddr], metrics: &UpstreamMetrics) -> Arc<Self> {
-        let upstream = |&address: &SocketAddr| {
-            let labels = role.labels(address);
+    pub(super) fn new(role: Role, servers: &[Server], trust: &Arc<Trust>, metrics: &UpstreamMetrics) -> Arc<Self> {
+        let upstream = |server: &Server| {
+            let labels = role.labels(server.clone());
             let (healthy, seconds) = metrics.of(&labels);
-            let tcp_permits = Semaphore::new(MOST_TCP_EXCHANGES).into();
-            Arc::new(Upstream { address, labels, healthy, seconds, tcp_permits })
+            let stream = Stream::to(server, trust);
+            let most_exchanges = if stream.is_some() { Stream::MOST_EXCHANGES } else { MOST_TCP_EXCHANGES };
+            let tcp_permits = Semaphore::new(most_exchanges).into();
+            Arc::new(Upstream { address: server.address, labels, healthy, seconds, tcp_permits, stream })
         };
-        let upstreams = addresses.iter().map(upstream).collect();
+        let upstreams = servers.iter().map(upstream).collect();
         Arc::new(Self { role, upstreams })
     }
 

@@ -6,10 +6,12 @@ mod group;
 mod monitor;
 mod ports;
 mod probe;
+mod stream;
 mod tcp;
 
 pub(crate) use self::{
     exchanges::Exchanges,
     group::{Group, Groups, StubGroups},
     monitor::Monitor,
+    stream::Trust,
 };

@@ -4,7 +4,6 @@
 use std::{
     collections::BTreeMap,
     convert::Infallible,
-    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -12,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use dns_mapping::{StubZones, Zone};
+use dns_mapping::{Server, StubZones, Zone};
 use futures::future::join_all;
 use hickory_proto::{rr::Name, serialize::binary::BinDecodable};
 use parking_lot::Mutex;
@@ -22,6 +21,7 @@ use tracing::{error, field::display, info, warn};
 use super::{
     group::{Group, Groups, Role, StubGroups, Upstream},
     probe::{ProbeFailure, Prober},
+    stream::Trust,
 };
 use crate::{
     ids::{TenantId, WorkspaceId},
@@ -43,14 +43,17 @@ pub(crate) struct Monitor {
     /// The roles to probe in the next round, each with the first name that met trouble there, if any did.
     due: Mutex<BTreeMap<Role, Option<Name>>>,
     wake: Notify,
+    trust: Arc<Trust>,
     metrics: UpstreamMetrics,
     loop_log: Throttle,
 }
 
 impl Monitor {
-    pub(crate) fn new(host_zone: &Zone, upstreams: &[SocketAddr], metrics: UpstreamMetrics) -> Self {
+    pub(crate) fn new(host_zone: &Zone, upstreams: &[Server], trust: Trust, metrics: UpstreamMetrics) -> Self {
+        let trust = Arc::new(trust);
         Self {
-            host: Group::new(Role::Host, upstreams, &metrics),
+            host: Group::new(Role::Host, upstreams, &trust, &metrics),
+            trust,
             host_zone: host_zone.clone(),
             stubs: Mutex::default(),
             has_host_answered: AtomicBool::new(false),
@@ -64,8 +67,8 @@ impl Monitor {
 
     /// Makes the groups of a new tenant.
     pub(crate) fn groups(&self, tenant: TenantId, workspace: Option<&WorkspaceId>, zones: &StubZones) -> Groups {
-        let addresses = Vec::from_iter(self.host.upstreams.iter().map(|upstream| upstream.address));
-        let host_group = || Group::new(Role::Host, &addresses, &self.metrics);
+        let servers = Vec::from_iter(self.health().map(|(server, _)| server.clone()));
+        let host_group = || Group::new(Role::Host, &servers, &self.trust, &self.metrics);
         Groups { cluster: host_group(), outside: host_group(), stubs: self.set_stub_zones(tenant, workspace, zones) }
     }
 
@@ -77,9 +80,9 @@ impl Monitor {
         zones: &StubZones,
     ) -> StubGroups {
         let mut groups = StubGroups::new();
-        for (zone, addresses) in zones {
+        for (zone, servers) in zones {
             let role = Role::Stub { tenant, zone: zone.clone(), workspace: workspace.cloned() };
-            groups.insert(zone.clone(), Group::new(role, addresses, &self.metrics));
+            groups.insert(zone.clone(), Group::new(role, servers, &self.trust, &self.metrics));
         }
         let old = self.stubs.lock().remove(&tenant).unwrap_or_default();
         if !groups.is_empty() {
@@ -106,8 +109,8 @@ impl Monitor {
     }
 
     /// Each of the host's upstreams, and whether it is healthy.
-    pub(crate) fn health(&self) -> impl Iterator<Item = (SocketAddr, bool)> {
-        self.host.upstreams.iter().map(|upstream| (upstream.address, upstream.is_healthy()))
+    pub(crate) fn health(&self) -> impl Iterator<Item = (&Server, bool)> {
+        self.host.upstreams.iter().map(|upstream| (&upstream.labels.server, upstream.is_healthy()))
     }
 
     /// Records whether one of a group's upstreams replies, and logs a change.
@@ -120,7 +123,7 @@ impl Monitor {
             return;
         }
         // Only a probe finds an upstream dead, so there are at most two lines for each upstream in a round.
-        let address = display(upstream.address);
+        let address = display(&upstream.labels.server);
         let stub_zone = upstream.labels.stub_zone.as_ref().map(display);
         let workspace = upstream.labels.workspace.as_deref();
         match result {
@@ -175,12 +178,12 @@ impl Monitor {
         let health_probes = group
             .upstreams
             .iter()
-            .map(async |upstream| self.note(group, upstream, self.prober.probe(upstream.address, zone.name()).await));
+            .map(async |upstream| self.note(group, upstream, self.prober.probe(upstream, zone.name()).await));
         // A loop may carry only some names. Silence for one name does not make an upstream dead, so the result is
         // unused.
         let loop_probes = troubled_name
             .into_iter()
-            .flat_map(|name| group.upstreams.iter().map(move |upstream| self.prober.probe(upstream.address, name)));
+            .flat_map(|name| group.upstreams.iter().map(move |upstream| self.prober.probe(upstream, name)));
         tokio::join!(join_all(health_probes), join_all(loop_probes));
     }
 }

@@ -105,6 +105,12 @@ impl Ports {
         Ok(attempt)
     }
 
+    /// An attempt that goes over a kept connection. Its port's number is one that no socket will have.
+    pub(super) fn without_port(&mut self, dialect: Dialect, exchange: u64, now: Instant) -> Attempt {
+        self.last_id += 1;
+        Attempt { port: self.last_id, id: [0; 2], exchange, dialect, sent: now }
+    }
+
     fn open(&mut self, upstream: &Arc<Upstream>, now: Instant) -> io::Result<PortId> {
         let socket = Socket::new(Domain::for_address(upstream.address), Type::DGRAM, None)?;
         socket.connect(&upstream.address.into())?;
@@ -170,7 +176,7 @@ mod tests {
     fn a_port_is_shared_only_by_a_few_queries_that_are_under_way_together_and_briefly() {
         let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
         let metrics = UpstreamMetrics::new(&mut Registry::default());
-        let group = Group::new(Role::Host, &[silent.local_addr().unwrap()], &metrics);
+        let group = Group::new(Role::Host, &[silent.local_addr().unwrap().into()], &Arc::default(), &metrics);
         let request = Request::new(&Name::root(), RecordType::A, Default::default());
         let now = Instant::now();
         let mut ports = Ports::new(Epoll::new(EpollCreateFlags::empty()).unwrap().into(), 0);

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
 use tokio::{net::UdpSocket, time::timeout};
 
+use super::group::Upstream;
 use crate::{
     answer::Dnssec,
     wire::{Dialect, Query, Received, Request},
@@ -26,7 +27,7 @@ const SERIAL_DIGITS: usize = 8;
 
 pub(super) enum ProbeFailure {
     NameTooLong,
-    Socket(io::Error),
+    Connection(anyhow::Error),
     Silence,
     Loop,
 }
@@ -35,7 +36,7 @@ impl fmt::Display for ProbeFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NameTooLong => f.write_str("the name is too long to probe"),
-            Self::Socket(error) => error.fmt(f),
+            Self::Connection(error) => write!(f, "{error:#}"),
             Self::Silence => f.write_str("no reply within a second"),
             Self::Loop => f.write_str("it forwards to us"),
         }
@@ -73,18 +74,24 @@ impl Prober {
     }
 
     /// Asks `upstream` for a name below `parent`. A reply with any code will do.
-    pub(super) async fn probe(&self, upstream: SocketAddr, parent: &Name) -> Result<(), ProbeFailure> {
+    pub(super) async fn probe(&self, upstream: &Upstream, parent: &Name) -> Result<(), ProbeFailure> {
         let serial = self.next_serial.fetch_add(1, Relaxed);
         let label = format!("{}{serial:0SERIAL_DIGITS$x}", self.label_prefix);
         let name = parent.prepend_label(label.as_bytes()).map_err(|_| ProbeFailure::NameTooLong)?;
         let request = Request::new(&name, RecordType::A, Dnssec::default());
 
         self.has_returned.lock().insert(serial, false);
-        let outcome = timeout(TIMEOUT, await_reply(upstream, &request)).await;
+        let reply = async {
+            match &upstream.stream {
+                Some(stream) => stream.exchange(&request.with_id([0; 2])).await.map(drop),
+                None => Ok(await_reply(upstream.address, &request).await?),
+            }
+        };
+        let outcome = timeout(TIMEOUT, reply).await;
         if self.has_returned.lock().remove(&serial) == Some(true) {
             return Err(ProbeFailure::Loop);
         }
-        outcome.map_err(|_| ProbeFailure::Silence)?.map_err(ProbeFailure::Socket)
+        outcome.map_err(|_| ProbeFailure::Silence)?.map_err(ProbeFailure::Connection)
     }
 }
 

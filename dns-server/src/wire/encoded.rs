@@ -14,7 +14,7 @@ use super::{
     address_sets::{AddressSets, Placed},
 };
 use crate::{
-    answer::{Answer, Question},
+    answer::{Answer, Question, Unlisted},
     cause::Cause,
 };
 
@@ -27,6 +27,7 @@ pub(crate) struct Encoded {
     bytes: Arc<[u8]>,
     message_length: usize,
     pub(super) address_sets: AddressSets,
+    pub(crate) unlisted: Option<Arc<Unlisted>>,
 }
 
 impl Encoded {
@@ -40,7 +41,7 @@ impl Encoded {
     fn from_parts(mut message: Vec<u8>, cause: Option<&Cause>, address_sets: AddressSets) -> Self {
         let message_length = message.len();
         message.extend(cause.map(Cause::option_data).unwrap_or_default());
-        Self { bytes: message.into(), message_length, address_sets }
+        Self { bytes: message.into(), message_length, address_sets, unlisted: None }
     }
 
     /// Fails for an upstream's record that hickory can read but not write.
@@ -74,7 +75,8 @@ impl Encoded {
         header[6..].copy_from_slice(counts.map(u16::to_be_bytes).as_flattened());
         wire[..HEADER].copy_from_slice(&header);
         wire.truncate(end);
-        Ok(Self::from_parts(wire, answer.cause.as_ref(), AddressSets::among(&addresses)))
+        let encoded = Self::from_parts(wire, answer.cause.as_ref(), AddressSets::among(&addresses));
+        Ok(Self { unlisted: answer.unlisted.clone(), ..encoded })
     }
 
     /// The whole reply, with no ID, no RD bit and no OPT record.
@@ -93,7 +95,8 @@ impl Encoded {
 
     /// The memory that the answer takes.
     pub(crate) fn bytes(&self) -> usize {
-        self.bytes.len() + self.address_sets.bytes()
+        let unlisted = self.unlisted.as_ref().map_or(0, |unlisted| size_of::<Unlisted>() + unlisted.name.len());
+        self.bytes.len() + self.address_sets.bytes() + unlisted
     }
 
     pub(crate) fn code(&self) -> ResponseCode {

@@ -3,14 +3,18 @@
 
 mod answers;
 mod bad_packets;
+mod callers;
 mod extended_errors;
 mod health;
 mod lifecycle;
+mod manager;
 mod mapping_files;
+mod outside;
 mod overload;
 mod reply_source;
 mod rotation;
 mod server;
+mod streams;
 mod upstream;
 mod upstream_failures;
 mod without_edns;

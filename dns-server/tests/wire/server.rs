@@ -32,7 +32,7 @@ pub(crate) struct Server {
     pub(crate) process: Child,
     http: SocketAddr,
     log: Arc<Mutex<String>>,
-    _folder: tempfile::TempDir,
+    folder: tempfile::TempDir,
 }
 
 impl Server {
@@ -55,6 +55,7 @@ impl Server {
             .arg("--mapping")
             .arg(&mapping)
             .stderr(Stdio::piped())
+            .stdout(std::fs::File::create(folder.path().join("stdout")).unwrap())
             .spawn()
             .unwrap();
         let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
@@ -64,11 +65,17 @@ impl Server {
         let log = Arc::new(Mutex::new(String::new()));
         let sink = log.clone();
         std::thread::spawn(move || lines.for_each(|line| *sink.lock().unwrap() += &(line + "\n")));
-        Self { dns: address("dns"), http: address("http"), mapping, process, log, _folder: folder }
+        Self { dns: address("dns"), http: address("http"), mapping, process, log, folder }
     }
 
     pub(crate) fn log(&self) -> String {
         self.log.lock().unwrap().clone()
+    }
+
+    /// The lines of its log by pod.
+    pub(crate) fn query_log(&self) -> Vec<serde_json::Value> {
+        let text = std::fs::read_to_string(self.folder.path().join("stdout")).unwrap();
+        text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
     /// Reads no more of the log until the guard is dropped. Once the pipe is full, a thread that logs hangs.

@@ -52,8 +52,8 @@ spec:
           spec:
             default: {}
             description: |-
-              One workspace's settings. Every field is optional, and falls back on a namespace's annotation, and then on the
-              fleet's default.
+              One workspace's settings. Every field is optional, and falls back on a namespace's annotation, then on a profile,
+              and then on the fleet's default.
             properties:
               base:
                 description: >-
@@ -69,6 +69,7 @@ spec:
                   default is Workspace.
                 enum:
                 - Anyone
+                - Checked
                 - Workspace
                 - null
                 nullable: true
@@ -95,6 +96,29 @@ spec:
                 - null
                 nullable: true
                 type: string
+              outside:
+                description: The names outside the cluster that may be looked up. Without this, all may.
+                nullable: true
+                properties:
+                  allow:
+                    description: >-
+                      Names, or *. and a name for every name below that one. A name in hosts needs no
+                      entry.
+                    items:
+                      maxLength: 254
+                      pattern: ^([*][.])?[-_a-zA-Z0-9]{1,63}([.][-_a-zA-Z0-9]{1,63})*[.]?$
+                      type: string
+                    maxItems: 2048
+                    type: array
+                  mode:
+                    description: What becomes of any other name. The default is Enforce.
+                    enum:
+                    - Enforce
+                    - Audit
+                    - null
+                    nullable: true
+                    type: string
+                type: object
               own:
                 description: |-
                   Services, as SERVICE.NAMESPACE, and whole namespaces that never come from the base. A hook that runs before its
@@ -107,6 +131,15 @@ spec:
                 maxItems: 256
                 nullable: true
                 type: array
+              queryLog:
+                description: Which queries the nameserver logs, each with the pod that sent it.
+                enum:
+                - None
+                - Denied
+                - All
+                - null
+                nullable: true
+                type: string
               replicas:
                 description: How many nameserver pods to run, in the mode Dedicated.
                 format: int32
@@ -137,21 +170,23 @@ spec:
               stubZones:
                 additionalProperties:
                   items:
-                    maxLength: 64
+                    maxLength: 160
                     pattern: >-
-                      ^(((25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?|([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*|\[([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*\](:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?)$
+                      ^(([tT][cC][pP]://)?(((25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?|([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*|\[([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*\](:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?)|[tT][lL][sS]://(((25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?|([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*|\[([0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*\](:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?)#[-.a-zA-Z0-9]+)$
                     type: string
                   maxItems: 8
                   minItems: 1
                   type: array
-                description: Zones whose questions go to servers of their own, each given as IP or IP:PORT.
+                description: |-
+                  Zones whose questions go to servers of their own, each given as IP, IP:PORT, tcp://IP or tls://IP#NAME. The zone
+                  . takes all outside names.
                 maxProperties: 32
                 type: object
                 x-kubernetes-validations:
-                - message: each key must be a DNS zone of at most 128 characters
+                - message: each key must be a DNS zone of at most 128 characters, or .
                   rule: >-
-                    self.all(key, key.size() <= 128 &&
-                    key.matches('^[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?([.][a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)*[.]?$'))
+                    self.all(key, key == '.' || (key.size() <= 128 &&
+                    key.matches('^[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?([.][a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)*[.]?$')))
               unmapped:
                 description: >-
                   What becomes of cluster names outside the mapping. Forward shows other tenants'
@@ -188,8 +223,8 @@ spec:
               conditions:
                 default: []
                 description: |-
-                  Ready, Reconciled, MappingComplete, MappingCurrent, UpToDate and, where they apply, PodsServed, Isolated and
-                  AnnotationAccepted.
+                  Ready, Reconciled, MappingComplete, MappingCurrent, UpToDate and, where they apply, PodsServed, Isolated,
+                  OutsideEnforced and AnnotationAccepted.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -78,3 +78,20 @@
     - title: Mapping entries
       queries:
         "{{pod}}": workspacedns_server_mapping_entries{ONE}
+- row: Callers and outside names
+  panels:
+    - title: Queries refused to other workspaces' pods
+      unit: reqps
+      queries:
+        refused: sum(rate(workspacedns_server_queries_total{FLEET, outcome="refused"}[$__rate_interval])) or vector(0)
+    - title: Pods that cannot ask a manager who is calling
+      queries:
+        pods: sum(workspacedns_server_manager_unreachable{FLEET})
+    - title: Workspaces with most queries for names that are not listed
+      unit: reqps
+      queries:
+        "{{workspace}} {{mode}}": topk(10, sum by (workspace, mode) (rate(workspacedns_server_unlisted_queries_total{FLEET}[$__rate_interval])))
+    - title: Queries left out of the log
+      unit: reqps
+      queries:
+        "{{workspace}}": topk(10, sum by (workspace) (rate(workspacedns_server_unlogged_queries_total{FLEET}[$__rate_interval])))

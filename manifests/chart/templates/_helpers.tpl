@@ -131,6 +131,12 @@ livenessProbe:
 {{- if not (kindIs "invalid" $value) }}{{ $args = append $args (printf "--%s=%v" $flag $value) }}{{ end }}
 {{- end }}
 {{- if kindIs "slice" $v.namespaceSettings }}{{ $args = append $args (print "--namespace-settings=" (join "," $v.namespaceSettings)) }}{{ end }}
+{{- if ne (include "workspace-dns.callersPort" .) "8081" }}{{ $args = append $args (print "--callers-listen=" (include "workspace-dns.callersPort" .)) }}{{ end }}
+{{- with $v.profiles }}{{ $args = append $args (print "--profiles=" (toJson .)) }}{{ end }}
 {{- if $v.network.apiServerByPort }}{{ $args = append $args "--api-server-by-port" }}{{ end }}
 {{- toJson (concat $args $v.manager.extraArgs) }}
+{{- end }}
+
+{{- define "workspace-dns.callersPort" -}}
+{{ eq (int .Values.admission.port) 8081 | ternary 8082 8081 }}
 {{- end }}

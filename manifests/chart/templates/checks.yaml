@@ -3,12 +3,16 @@
 {{- $label := "[a-zA-Z0-9]([-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?" }}
 {{- $crd := .Files.Get "crds/workspacedns.yaml" | fromYaml }}
 {{- $settings := without (keys (first $crd.spec.versions).schema.openAPIV3Schema.properties.spec.properties) "workspace" }}
+{{- $address := "([0-9.]+(:[0-9]+)?|[0-9a-fA-F.]*:[0-9a-fA-F:.]*:[0-9a-fA-F:.]*|\\[[0-9a-fA-F:.]+\\](:[0-9]+)?)" }}
 {{- $forms := dict
+  "stub" (list (printf "[.]|%s([.]%s)*[.]?" $label $label) "a DNS zone, such as corp.example, or .")
+  "upstream" (list (printf "(?i)(tcp://)?%s|tls://%s#[-.a-z0-9]+" $address $address) "an IP address, IP:PORT, tcp://IP or tls://IP#NAME")
+  "setting" (list (printf "(?i)%s" (join "|" $settings)) "a field of a WorkspaceDNS's spec")
   "zone" (list (printf "%s([.]%s)*[.]?" $label $label) "a DNS zone, such as cluster.local")
   "duration" (list "([0-9]+(ms|s|m|h|d) ?)+" "a duration with its unit, such as 1500ms or 5m")
   "name" (list (printf "%s([.]%s)?" $label $label) "NAMESPACE or SERVICE.NAMESPACE")
   "namespace" (list $label "a namespace's name")
-  "server" (list "[0-9.]+(:[0-9]+)?|[0-9a-fA-F.]*:[0-9a-fA-F:.]*:[0-9a-fA-F:.]*|\\[[0-9a-fA-F:.]+\\](:[0-9]+)?" "an IP address, or IP:PORT")
+  "server" (list $address "an IP address, or IP:PORT")
   "cidr" (list "[0-9.]+/([12]?[0-9]|3[0-2])|[0-9a-fA-F.]*:[0-9a-fA-F:.]*/([1-9]?[0-9]|1[01][0-9]|12[0-8])" "a network, such as 10.244.0.0/16")
   "host" (list "([*][.])?[-_a-zA-Z0-9]{1,63}([.][-_a-zA-Z0-9]{1,63})*[.]?" "a domain name, or *. and a domain name")
   "target" (list (printf "%s[.]%s|([0-9]{1,3}[.]){3}[0-9]{1,3}|[0-9a-fA-F.]*:[0-9a-fA-F:.]*:[0-9a-fA-F:.]*" $label $label) "SERVICE.NAMESPACE or an IP address")
@@ -24,10 +28,10 @@
   (list "gateDelay" "duration" (list ($v.gateDelay | default "1s")))
   (list "defaults.zone" "zone" (list $v.defaults.zone))
   (list "defaults.shares" "name" (concat (keys $shares) (values $shares)))
-  (list "defaults.stubZones" "zone" (keys ($v.defaults.stubZones | default dict)))
+  (list "defaults.stubZones" "stub" (keys ($v.defaults.stubZones | default dict)))
   (list "defaults.hosts" "host" (keys ($v.defaults.hosts | default dict)))
   (list "namespaceSettings" "permit" $v.namespaceSettings)
-  (list "nameserver.upstreams" "server" $v.nameserver.upstreams)
+  (list "nameserver.upstreams" "upstream" $v.nameserver.upstreams)
   (list "network.podCIDRs" "cidr" $v.network.podCIDRs)
   (list "network.serviceCIDRs" "cidr" $v.network.serviceCIDRs)
   (list "network.hostDNSServices" "service" $v.network.hostDNSServices)
@@ -35,10 +39,17 @@
   (list "network.apiServerAddresses" "server" $v.network.apiServerAddresses)
   (list "a syncer's hostNamespace" "namespace" $hostNamespaces) }}
 {{- range $zone, $servers := $v.defaults.stubZones }}
-{{- $checks = append $checks (list (print "defaults.stubZones." $zone) "server" $servers) }}
+{{- $checks = append $checks (list (print "defaults.stubZones." $zone) "upstream" $servers) }}
 {{- end }}
 {{- range $name, $target := $v.defaults.hosts }}
 {{- if $target }}{{ $checks = append $checks (list (print "defaults.hosts." $name) "target" (toStrings $target)) }}{{ end }}
+{{- end }}
+{{- range $n, $profile := $v.profiles }}
+{{- $checks = append $checks (list (printf "profiles[%d].settings" $n) "setting" (keys $profile.settings)) }}
+{{- $outside := $profile.settings.outside | default dict }}
+{{- if kindIs "map" $outside }}{{ with $outside.allow }}
+{{- $checks = append $checks (list (printf "profiles[%d].settings.outside.allow" $n) "host" (toStrings .)) }}
+{{- end }}{{ end }}
 {{- end }}
 {{- range $check := $checks }}
 {{- $form := get $forms (index $check 1) }}

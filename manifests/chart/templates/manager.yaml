@@ -1,3 +1,4 @@
+{{- $callersPort := include "workspace-dns.callersPort" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -37,12 +38,25 @@ spec:
                 fieldRef: {fieldPath: metadata.name}
           ports:
             - {name: http, containerPort: 8080}
+            - {name: callers, containerPort: {{ $callersPort }}}
             {{- if .Values.admission.enabled }}
             - {name: webhook, containerPort: {{ .Values.admission.port }}}
             {{- end }}
           resources: {{ toJson .Values.manager.resources }}
           {{- include "workspace-dns.container" . | nindent 10 }}
           {{- include "workspace-dns.probes" . | nindent 10 }}
+---
+# Nameservers ask here whose a query's address is.
+apiVersion: v1
+kind: Service
+metadata:
+  name: dns-manager-callers
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "workspace-dns.labels" "dns-manager" | nindent 4 }}
+spec:
+  selector: {app.kubernetes.io/name: dns-manager}
+  ports:
+    - {name: callers, port: 8081, targetPort: {{ $callersPort }}}
 {{- if gt (int .Values.manager.replicas) 1 }}
 ---
 apiVersion: policy/v1
@@ -84,6 +98,10 @@ spec:
   ingress:
     - from: {{ toJson . }}
       ports: [{port: {{ $.Values.admission.port }}}]
+    - from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: dns-server}
+      ports: [{port: {{ $callersPort }}}]
     - ports: [{port: 8080}]
 {{- end }}
 {{- end }}

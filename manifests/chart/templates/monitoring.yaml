@@ -99,6 +99,12 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations: {summary: "{{ $pod }} fails more than 5% of its queries. Run dns-manager lookups."}
+        - alert: WorkspaceDNSCallersUnchecked
+          expr: >-
+            max(workspacedns_server_manager_unreachable{ {{- $here -}} } or {{ $problem }}, reason="CallersUnchecked"}) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations: {summary: "Nameservers cannot ask a manager who is calling, and answer anyone. Run dns-manager doctor."}
         - alert: WorkspaceDNSForwardingLoop
           expr: increase(workspacedns_server_forwarding_loops_total{ {{- $here -}} }[10m]) > 0
           labels: {severity: warning}

@@ -82,10 +82,13 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
-  # To see whether a pod still uses a nameserver's address.
+  # To tell a nameserver whose a query's address is, and which addresses are the cluster's.
   - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
+    resources: [pods, nodes]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [get, create]
@@ -94,16 +97,12 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch, create, update, delete]
-  # To see by which labels, ports and addresses such a policy can pick the pods of the host's DNS.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [watch]
   {{- end }}
   {{- if .Values.admission.enabled }}
-  # To lift scheduling gates, and to notice pods that missed the webhook.
+  # To lift scheduling gates.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [watch, patch]
+    verbs: [patch]
   # To see whether a preview's pod belongs to a hook of Helm or Argo CD.
   - apiGroups: [batch]
     resources: [jobs]
@@ -141,18 +140,10 @@ rules:
     resources: [networkpolicies]
     resourceNames: [workspace-isolation]
     verbs: [update, delete]
-  - apiGroups: [networking.k8s.io]
-    resources: [servicecidrs]
-    verbs: [list, watch]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
     resourceNames: [{{ $name }}-isolation]
     verbs: [list, watch]
-  {{- if not .Values.network.podCIDRs }}
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

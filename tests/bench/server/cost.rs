@@ -40,7 +40,7 @@ pub(crate) fn echo() {
 }
 
 /// What pods send with ndots:5, A and AAAA. Unbound does not rewrite, so it is asked for the host's names.
-fn warm_questions(shop: &str, data: &str) -> String {
+pub(super) fn warm_questions(shop: &str, data: &str) -> String {
     let names = [
         format!("web.{shop}.svc."),
         format!("api.data.{shop}.svc."),
@@ -58,7 +58,7 @@ fn unique_questions(round: usize, shop: &str) -> String {
     (0..300_000).map(|n| format!("n{round}-{n}.{shop}.svc.cluster.local A\n")).collect()
 }
 
-fn cost(server: &Process, port: u16, questions: &str) -> f64 {
+pub(super) fn cost(server: &Process, port: u16, questions: &str) -> f64 {
     let before = server.cpu_microseconds();
     let load = dnsperf(questions, &format!("-s 127.0.0.1 -p {port} -l {SECONDS} -c 8 -q 100 -t 2"));
     assert!(load.lost < load.answered / 100.0 && !load.report.contains("SERVFAIL"), "{}", load.report);

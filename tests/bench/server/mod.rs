@@ -1,6 +1,7 @@
 //! The nameserver alone, on loopback.
 
 pub(crate) mod bounds;
+pub(crate) mod checked;
 pub(crate) mod client;
 pub(crate) mod cost;
 pub(crate) mod mixed;

@@ -105,7 +105,7 @@ fn run_the_guide(namespaces: &[String]) {
     };
     let served_pods = || {
         let pods = namespaces.iter().flat_map(|namespace| within(namespace).items("pods"));
-        pods.filter(|pod| pod["spec"]["dnsPolicy"] == "None").count()
+        pods.filter(|pod| pod["spec"]["dnsPolicy"] == "None" && pod["status"]["phase"] == "Running").count()
     };
     let [check, install, restart, to_pools, to_own_pods, back_out, uninstall] = &tested_blocks("adopting.md")[..]
     else {

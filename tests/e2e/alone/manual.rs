@@ -45,8 +45,10 @@ fn getting_started_runs_with_the_packaged_chart_and_every_named_metric_exists() 
     let missing = || {
         let pages = pages();
         let served = metric_names(&pages);
-        // The monitoring test sees these two, which exist only for a workspace with a fault.
-        let is_due = |name: &&str| !name.ends_with("workspace_problem") && !name.ends_with("workspace_gated_pods");
+        // The monitoring test sees these, which exist only for a workspace with a fault, a list or a log.
+        let occasional =
+            ["workspace_problem", "workspace_gated_pods", "unlisted_queries_total", "unlogged_queries_total"];
+        let is_due = |name: &&str| !occasional.iter().any(|ending| name.ends_with(ending));
         Vec::from_iter(metric_names(&named).into_iter().filter(is_due).filter(|name| !served.contains(name)))
     };
     becomes([""; 0], missing);

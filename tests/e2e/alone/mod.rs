@@ -1,6 +1,7 @@
 //! Tests that change the whole cluster, and so run one at a time after the others.
 
 mod adoption;
+mod callers;
 mod dns_in_pod;
 mod isolation;
 mod kube_proxy;

@@ -14,21 +14,23 @@ use tracing::info;
 
 use self::manager::Manager;
 use crate::{
-    model::{flags::Flags, names},
-    replica::{Replica, watches},
+    model::{annotation, flags::Flags, names},
+    replica::{Replica, callers, watches},
 };
 
-/// How long the API server may go on sending admission requests to a pod that is being deleted.
-const WEBHOOK_LAME_DUCK: Duration = Duration::from_secs(3);
+/// How long the API server and the nameservers may go on sending requests to a pod that is being deleted.
+const LAME_DUCK: Duration = Duration::from_secs(3);
 
 pub(super) async fn run(config: Config, namespace: String, mut flags: Flags) -> anyhow::Result<()> {
     flags.log.init();
     let signals = Signals::catch()?;
     let admission = flags.admission.clone();
     let http = connections::listen(flags.http_listen)?;
+    let for_nameservers = connections::listen(flags.callers_listen)?;
     let https = admission.enabled.then(|| connections::listen(admission.webhook_listen)).transpose()?;
     let client = client::connect(config.clone())?;
     let sync_target = introspect::complete(&client, namespace, &mut flags).await?;
+    annotation::check_profiles(&flags)?;
     require_crd(&client, &sync_target.namespace).await?;
     info!(namespace = sync_target.namespace, version = env!("CARGO_PKG_VERSION"), "starting");
 
@@ -46,7 +48,6 @@ pub(super) async fn run(config: Config, namespace: String, mut flags: Flags) -> 
             None => std::future::pending().await,
         }
     });
-    let lame_duck = if admission.enabled { WEBHOOK_LAME_DUCK } else { Duration::ZERO };
     tokio::select! {
         () = &mut watch => bail!("a watch has ended"),
         never = candidate.campaign() => match never {},
@@ -54,7 +55,8 @@ pub(super) async fn run(config: Config, namespace: String, mut flags: Flags) -> 
         never = manager.lead() => match never {},
         never = manager.webhook.keep_registered() => match never {},
         never = daemon::http::serve(http, manager.clone()) => match never {},
-        () = signals.lame_duck(async {}, lame_duck, || manager.begin_shutdown()) => {}
+        never = callers::serve(&manager.replica, for_nameservers) => match never {},
+        () = signals.lame_duck(async {}, LAME_DUCK, || manager.begin_shutdown()) => {}
     }
 
     // Pods that wait in admission need the next leader's work, so let go of the lease and then see them through.

@@ -147,7 +147,7 @@ async fn check_under(
     findings.extend(checked_all("the host's DNS", host::dns(cluster, flags).await));
     findings.push(checked("the host's cluster domain", host::zone(cluster, &flags.nameserver.host_zone).await));
     findings.push(checked("the pod network", host::pod_network(cluster, flags).await));
-    findings.push(checked("kube-proxy", kube_proxy::check(cluster, flags.gate_delay).await));
+    findings.extend(checked_all("kube-proxy", kube_proxy::check(cluster, flags.gate_delay).await));
     if flags.network.api_server_by_port && flags.enables(Feature::Isolation) {
         let fault = "isolated pods may reach the API server's port, often 443, on every pod that no policy protects";
         let remedy = "protect those pods, or set defaults.shares' kubernetes.default to null";

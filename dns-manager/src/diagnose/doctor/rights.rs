@@ -62,12 +62,12 @@ fn to_run(flags: &Flags, sync_target: &str) -> Vec<ResourceAttributes> {
         rights(&["watch"], "", "namespaces", EVERYWHERE),
         rights(&["watch"], "", "services", EVERYWHERE),
         rights(&["watch"], "discovery.k8s.io", "endpointslices", EVERYWHERE),
-        rights(if flags.admission.enabled { &["watch", "patch"] } else { &["list"] }, "", "pods", EVERYWHERE),
+        rights(if flags.admission.enabled { &["watch", "patch"] } else { &["watch"] }, "", "pods", EVERYWHERE),
+        rights(&["watch"], "", "nodes", EVERYWHERE),
         rights(&["create"], "coordination.k8s.io", "leases", sync_target),
     ]);
     if flags.network.companion_policies {
         needed.push(rights(MAINTAIN, "networking.k8s.io", "networkpolicies", EVERYWHERE));
-        needed.push(rights(&["watch"], "", "pods", EVERYWHERE));
     }
     if flags.enables(Feature::Isolation) {
         needed.push(rights(&["watch", "create"], "networking.k8s.io", "networkpolicies", EVERYWHERE));

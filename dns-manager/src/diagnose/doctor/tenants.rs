@@ -13,6 +13,7 @@ use crate::{
         layers::{Accepted, Layers},
         membership::{Membership, Source, Workspace, tenant_labelled_by},
         problem::{Problem, Reason},
+        profile::Profiles,
         settings::Settings,
     },
 };
@@ -29,6 +30,7 @@ pub(super) struct Tenants {
     /// By ID.
     pub(super) resources: BTreeMap<String, WorkspaceDNS>,
     annotations: BTreeMap<String, Accepted>,
+    profiles: Profiles,
 }
 
 impl Tenants {
@@ -37,6 +39,7 @@ impl Tenants {
             members: BTreeMap::new(),
             sync_target_labels: [(labels::NAMESPACE_NAME.into(), cluster.sync_target.clone())].into(),
             broken: Vec::new(),
+            profiles: flags.profiles.clone(),
             resources: cluster.workspaces().await?.into_iter().map(|found| (found.name_any(), found)).collect(),
             namespaces: cluster.namespaces().await?,
             // They only refine one check, so it runs without the right to read them too.
@@ -67,9 +70,13 @@ impl Tenants {
         Some(Settings::resolve(flags, &self.spec_of(self.resource_of(namespace)?)))
     }
 
-    /// What a workspace's WorkspaceDNS and its annotation say together.
+    /// What a workspace's WorkspaceDNS, its annotation and its profile say together.
     pub(super) fn spec_of(&self, resource: &WorkspaceDNS) -> WorkspaceDNSSpec {
-        Layers { resource: &resource.spec, annotation: self.annotations.get(&resource.name_any()) }.merged()
+        let id = resource.name_any();
+        let members = resource.status.iter().flat_map(|status| status.namespaces.keys());
+        let labels = Vec::from_iter(members.map(|namespace| self.labels_of(namespace)));
+        let profile = self.profiles.picking(&dns_gate::WorkspaceId::stored(&id), labels.iter());
+        Layers { resource: &resource.spec, annotation: self.annotations.get(&id), profile }.merged()
     }
 
     pub(super) fn a_ready_namespace(&self) -> Option<&str> {

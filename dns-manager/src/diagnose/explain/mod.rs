@@ -33,7 +33,7 @@ use super::{
     output::Output,
     selection,
 };
-use crate::model::{layers::Layers, problem::Reason, rows::SliceRow};
+use crate::model::{flags::Flags, layers::Layers, problem::Reason, rows::SliceRow};
 
 /// How many ExternalNames in a row are followed. They may also lead in a circle.
 const MOST_ALIASES: usize = 8;
@@ -82,8 +82,10 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
         Ok(address) => (vec![WorkspaceName::new(&Name::from(address))], options.kind.unwrap_or(RecordType::PTR)),
         Err(_) => (search::path(&options.name, &searches)?, options.kind.unwrap_or(RecordType::A)),
     };
-    let layers = Layers { resource: &resource.spec, annotation: nameserver.annotation.as_ref() };
-    let base = Base::of(&cluster, &resource).await.unwrap_or_default();
+    let profiles = installed_flags(&cluster).await.map(|flags| flags.profiles).unwrap_or_default();
+    let profile = profiles.named(nameserver.profile.as_deref());
+    let layers = Layers { resource: &resource.spec, annotation: nameserver.annotation.as_ref(), profile };
+    let base = Base::of(&cluster, &resource, &profiles).await.unwrap_or_default();
     let tracer = Tracer {
         resource: &resource,
         view: &nameserver.view,
@@ -169,10 +171,13 @@ async fn why_absent(cluster: &Cluster, id: &WorkspaceId) -> Finding {
     Finding::error(Reason::NoWorkspace, format!("there is no WorkspaceDNS {}/{id}", cluster.sync_target), remedy)
 }
 
+async fn installed_flags(cluster: &Cluster) -> Option<Flags> {
+    Manager::find(cluster).await.ok()??.flags().ok()
+}
+
 /// A forgotten label is the usual reason for a namespace to be missing. Without the rights to look, we say nothing.
 async fn passed_over(cluster: &Cluster, id: &WorkspaceId) -> Vec<Finding> {
-    let manager = Manager::find(cluster).await.ok().flatten();
-    let Some(Ok(flags)) = manager.as_ref().map(Manager::flags) else { return Vec::new() };
+    let Some(flags) = installed_flags(cluster).await else { return Vec::new() };
     let Ok(namespaces) = cluster.namespaces().await else { return Vec::new() };
     selection::check(cluster, &flags.rules, &namespaces, Some(id)).await.unwrap_or_default()
 }

@@ -10,7 +10,7 @@ use kube::api::ListParams;
 
 use crate::{
     diagnose::{Cluster, finding::Finding, nameserver::Nameserver},
-    model::{layers::Layers, problem::Reason, rows::GatedRow},
+    model::{layers::Layers, problem::Reason, profile::Profiles, rows::GatedRow},
 };
 
 /// For how many of a namespace's waiting pods the reason is looked up.
@@ -27,13 +27,14 @@ pub(super) struct Base {
 }
 
 impl Base {
-    pub(super) async fn of(cluster: &Cluster, preview: &WorkspaceDNS) -> Option<Self> {
+    pub(super) async fn of(cluster: &Cluster, preview: &WorkspaceDNS, profiles: &Profiles) -> Option<Self> {
         let id = preview.status.as_ref()?.base.clone()?;
         let resource = cluster.within::<WorkspaceDNS>(&cluster.sync_target).get(&id).await.ok()?;
         let status = resource.status.unwrap_or_default();
         let mut hosts = Hosts::new();
         if let Ok(Some(nameserver)) = Nameserver::find(cluster, &id).await {
-            let layers = Layers { resource: &resource.spec, annotation: nameserver.annotation.as_ref() };
+            let profile = profiles.named(nameserver.profile.as_deref());
+            let layers = Layers { resource: &resource.spec, annotation: nameserver.annotation.as_ref(), profile };
             hosts = nameserver.settings.hosts;
             hosts.retain(|name, _| status.base.is_some() || layers.origin("hosts", Some(&name.to_string())).is_some());
         }

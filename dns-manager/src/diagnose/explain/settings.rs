@@ -23,6 +23,8 @@ pub(super) fn list(published: &Settings, layers: Layers<'_>, base: &Base) -> Vec
     let mut all = fields(&layers.merged());
     all.retain(|field, _| !["workspace", "hosts"].contains(&field.as_str()));
     all.append(&mut serde_json::from_str(&published.to_json()).unwrap_or_default());
+    // The manager finds these by itself.
+    all.remove("networks");
 
     let mut list = Vec::new();
     for (field, value) in &all {

@@ -12,7 +12,7 @@ fn cause(name: &str, reached: &str, code: &str) -> String {
     let resource = WorkspaceDNS::new("a", Default::default());
     let hosts = r#"{"hosts": {"pay.example": ["web.shop"], "*.pay.example": ["nope.shop"]}}"#;
     let settings = dns_mapping::Settings::default().with_json(hosts).unwrap();
-    let layers = Layers { resource: &resource.spec, annotation: None };
+    let layers = Layers { resource: &resource.spec, annotation: None, profile: None };
     let tracer = Tracer {
         resource: &resource,
         view: &view,

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use dns_gate::WorkspaceDNS;
 use dns_mapping::{
-    Entry, HostPattern, HostTarget, Local, Lookup, Route, Settings, Via, View, WorkspaceName, Zone, find_host, is_label,
+    Entry, HostPattern, HostTarget, Listing, Local, Lookup, OutsideMode, Route, Settings, Via, View, WorkspaceName,
+    Zone, find_host, is_label,
 };
 use dns_record::DarkNames;
 use k8s_openapi::api::core::v1::Service;
@@ -81,30 +82,41 @@ impl Tracer<'_> {
         Step { name: name.to_string(), route, likelihood: Likelihood::ExistingService, ..step }
     }
 
+    /// Says which entry of `outside.allow` lets an outside name through, or that none does.
+    fn consult_list(&self, step: &mut Step, name: &WorkspaceName) {
+        let origin = self.layers.origin("outside", None).unwrap_or("an annotation that cannot be used".into());
+        let entry = match self.settings.listing(name) {
+            Listing::NotNeeded => return,
+            Listing::Listed(entry) => format!("{entry} in outside.allow"),
+            Listing::Unlisted(OutsideMode::Audit) => "none in outside.allow, so the mode Enforce would deny it".into(),
+            Listing::Unlisted(OutsideMode::Enforce) => {
+                step.route = "outside the cluster zone, and denied".into();
+                let fault = format!("no entry of outside.allow covers {name}");
+                step.fault = Some(Finding::error(Reason::NameDenied, fault, format!("add it to the list in {origin}")));
+                "none in outside.allow".into()
+            }
+        };
+        step.entry = Some(entry);
+        step.origin = Some(origin);
+    }
+
     fn trace_route(&self, name: &WorkspaceName, service: Option<HostService>) -> Step {
         let mut step = Step { name: name.to_string(), ..Step::default() };
         let depth = |zone: &Zone| name.iter().len() - zone.name().iter().len();
         let likelihood =
             |zone| if depth(zone) == LABELS_OF_A_SERVICE { Likelihood::ServiceName } else { Likelihood::Accident };
         match self.view.route(name) {
-            Route::Outside
-                if self.view.hidden_zone(name).is_some()
-                    && !self.settings.stub_zones.keys().any(|zone| zone.contains(name)) =>
-            {
+            Route::Outside if self.view.hidden_zone(name).is_some() && !self.settings.has_own_stub_zone(name) => {
                 step.route =
                     "hidden, since it holds every tenant's exported Services; a stub zone would open it".into();
                 step.likelihood = Likelihood::Outside;
             }
             Route::Outside => {
-                let stub = self
-                    .settings
-                    .stub_zones
-                    .keys()
-                    .filter(|zone| zone.contains(name))
-                    .max_by_key(|zone| zone.name().len());
+                let stub = self.settings.stub_zone(name);
                 let servers = stub.map_or("the host's DNS".into(), |zone| format!("the servers of stub zone {zone}"));
                 step.route = format!("outside the cluster zone, so forwarded to {servers}");
                 step.likelihood = Likelihood::Outside;
+                self.consult_list(&mut step, name);
             }
             Route::Local(Local::Hidden, zone) => {
                 step.likelihood = likelihood(zone);

@@ -13,6 +13,7 @@ pub(super) fn of(steps: &[Step], kind: RecordType) -> Option<Finding> {
     let step = steps.iter().max_by_key(|step| (step.ends_search(), step.likelihood))?;
     let name = &step.name;
     Some(match (&step.fault, step.code.as_deref()) {
+        (Some(denial), _) if denial.is(Reason::NameDenied) => denial.clone(),
         (_, Some(code)) if step.expected && !["NOERROR", "NODATA"].contains(&code) => {
             let asked = step.host_name.as_deref().unwrap_or(name);
             let message = format!("{name} should resolve, but the nameserver gets {code} for {asked}");

@@ -1,5 +1,6 @@
 //! `dns-manager lookups`: the names that a workspace asks for most, and those that fail most.
 
+mod allow_list;
 mod fold;
 
 use std::{cmp::Reverse, fmt::Write, time::Duration};
@@ -21,6 +22,9 @@ pub(crate) struct Options {
     /// How many names to show in each list
     #[arg(long, env = "TOP", default_value_t = 10, value_name = "COUNT")]
     top: usize,
+    /// Print the list of outside names that would have let these lookups through, as settings
+    #[arg(long, env = "DNS_MANAGER_ALLOW_LIST")]
+    allow_list: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -49,7 +53,12 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
     let resource = cluster.within::<WorkspaceDNS>(&cluster.sync_target).get(id.as_str()).await;
     let status = resource.ok().and_then(|resource| resource.status).unwrap_or_default();
     let pods = counted.len();
+    let unlisted = counted.iter().flat_map(|lookups| lookups.unlisted.clone()).collect();
     let rows = fold::rows(counted, &nameserver.view.zone.to_string(), &status.node_searches);
+    if options.allow_list {
+        let allow = allow_list::of(&rows, &unlisted, &nameserver.view, &nameserver.settings);
+        return options.output.print(allow_list::yaml(&allow), json!({"outside": {"allow": allow}}), &findings);
+    }
     let [asked, failing] = [|row: &Row| row.queries, |row: &Row| row.failed].map(|count| {
         let mut rows = Vec::from_iter(rows.iter().filter(|row| count(row) > 0));
         rows.sort_by_key(|row| Reverse(count(row)));

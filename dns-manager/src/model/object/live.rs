@@ -1,6 +1,10 @@
 //! An object as it is in the cluster.
 
 use daemon::watch::ObjectKey;
+use k8s_openapi::{
+    api::networking::v1::{NetworkPolicyIngressRule, NetworkPolicyPort},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 use kube::api::{DynamicObject, ObjectMeta};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -71,7 +75,18 @@ impl Live {
 
     /// For a nameserver's NetworkPolicy: whether its rule for DNS, which is its first, names no clients.
     pub(crate) fn admits_anyone(&self) -> bool {
-        self.field::<Value>("/spec/ingress/0").is_some_and(|rule| rule["from"].is_null())
+        self.annotation(labels::OPEN_IN_POOL).is_some()
+            || self.field::<Value>("/spec/ingress/0").is_some_and(|rule| rule["from"].is_null())
+    }
+
+    /// For a pool's NetworkPolicy: whether its rule for anyone, which is its first, has this port.
+    pub(crate) fn opens(&self, port: u16) -> bool {
+        let Some(rule) = self.field::<NetworkPolicyIngressRule>("/spec/ingress/0") else { return false };
+        let holds = |range: &NetworkPolicyPort| match range.port {
+            Some(IntOrString::Int(first)) => (first..=range.end_port.unwrap_or(first)).contains(&port.into()),
+            _ => false,
+        };
+        rule.from.is_none() && rule.ports.iter().flatten().any(holds)
     }
 
     /// The seat that its marks claim.

@@ -67,13 +67,14 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Whether a condition is false for a reason that time will not cure.
+/// Whether a condition is false for a reason that time will not cure, and that the settings did not ask for.
 pub(crate) fn is_alarming(condition: &Condition) -> bool {
     let is_routine = matches!(
         Reason::of(condition),
         Some(Reason::Starting | Reason::Waiting | Reason::RollingOut | Reason::Moving | Reason::NoNamespaces)
     );
-    condition.status != "True" && !is_routine
+    let is_chosen = matches!(Reason::of(condition), Some(Reason::Auditing | Reason::NotIsolated));
+    condition.status != "True" && !is_routine && !is_chosen
 }
 
 #[cfg(test)]

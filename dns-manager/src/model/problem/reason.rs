@@ -29,6 +29,7 @@ pub(crate) enum Reason {
     InvalidSetting,
     Contested,
     NoFreePort,
+    CallersUnchecked,
     // MappingComplete.
     NameConflict,
     InvalidEntry,
@@ -54,6 +55,9 @@ pub(crate) enum Reason {
     PolicyMissing,
     PodNetworkUnknown,
     OtherPolicies,
+    // OutsideEnforced.
+    Auditing,
+    NotIsolated,
     // PodsServed.
     PodsUnserved,
     PodsInFormerZone,
@@ -93,6 +97,7 @@ pub(crate) enum Reason {
     MissingService,
     MissingWebhook,
     NamespaceNotSelected,
+    NameDenied,
     NoNameserver,
     NoReadyEndpoints,
     NoSuchName,

@@ -59,6 +59,8 @@ remedies! {
     RaiseQuota: "raise the ResourceQuota",
     Reconnect: "read its log, and let it reach the API server (see the chart value network.apiServerByPort)",
     RecreatePod: "delete it and create it again, since a pod's DNS settings cannot change",
+    Isolate: "turn isolation on for it",
+    RestoreService: "apply the chart again to restore it",
     RecreatePods: "recreate them, as `dns-manager restart` does, and if that does not help run `dns-manager doctor`",
     RelabelOrDelete: "relabel or delete one",
     Remove: "remove it",

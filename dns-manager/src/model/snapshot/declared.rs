@@ -15,7 +15,9 @@ pub(crate) struct Declared {
     /// Why the resource's spec cannot be read, if so. `spec` and the settings then do without it.
     pub(crate) unreadable: Option<String>,
     pub(crate) annotations: Choice,
-    /// The resource's spec, over the accepted annotation.
+    /// The name of the profile that applies.
+    pub(crate) profile: Option<String>,
+    /// The resource's spec, over the accepted annotation and the profile.
     pub(crate) spec: WorkspaceDNSSpec,
     /// The Service that leads or last led to the workspace's own API server, as `NAME.NAMESPACE`.
     pub(crate) api_server: Option<String>,

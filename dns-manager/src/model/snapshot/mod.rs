@@ -77,6 +77,8 @@ pub(crate) enum Admission {
 pub(crate) struct Isolation {
     /// Whether the workspace's namespaces should have isolation policies. If not, only `policies` is filled in.
     pub(crate) is_on: bool,
+    /// Whether its pods must not reach a resolver outside the cluster either.
+    pub(crate) closes_outside_dns: bool,
     /// The policies that are the workspace's to keep or delete.
     pub(crate) policies: Vec<Arc<Live>>,
     /// The Services and namespaces that are shared with the workspace.

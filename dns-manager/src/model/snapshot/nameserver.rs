@@ -37,6 +37,8 @@ pub(crate) struct Seating {
     pub(crate) is_granted: bool,
     /// Whether its Service leads there.
     pub(crate) is_in_use: bool,
+    /// Whether the pool's policy opens the port to anyone.
+    pub(crate) is_open_in_pool: bool,
     /// Its pods count only once the seat is held.
     pub(crate) pool: Backend,
 }
@@ -49,6 +51,11 @@ impl Seating {
 }
 
 impl Nameserver {
+    /// Whether it has a seat whose port the pool's policy opens to anyone.
+    pub(crate) fn is_open_in_pool(&self) -> bool {
+        self.seating.as_ref().is_some_and(|seating| seating.is_open_in_pool)
+    }
+
     pub(crate) fn seat(&self) -> Option<Seat> {
         self.seating.as_ref().map(|seating| seating.seat)
     }

@@ -3,6 +3,7 @@
 mod conditions;
 mod gate;
 mod obstacles;
+mod outside;
 mod pods_served;
 mod ready;
 mod up_to_date;
@@ -12,7 +13,8 @@ use std::{collections::BTreeSet, net::SocketAddr};
 use dns_gate::{
     WorkspaceDNSStatus, WorkspaceId,
     condition::{
-        ANNOTATION_ACCEPTED, ISOLATED, MAPPING_COMPLETE, MAPPING_CURRENT, PODS_SERVED, READY, RECONCILED, UP_TO_DATE,
+        ANNOTATION_ACCEPTED, ISOLATED, MAPPING_COMPLETE, MAPPING_CURRENT, OUTSIDE_ENFORCED, PODS_SERVED, READY,
+        RECONCILED, UP_TO_DATE,
     },
 };
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
@@ -20,6 +22,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp}
 pub(super) use self::ready::serving_since;
 use self::{conditions::Conditions, up_to_date::Upgrade};
 use super::{
+    callers,
     freshness::{self, Verdict},
     inputs, isolation, live_settings,
     moving::Phase,
@@ -71,7 +74,10 @@ fn conditions(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Ti
     let members = &namespaces.members;
     let refusals = [&plan.refusals[..], &memory.pool.refusals].concat();
     let interference = inputs::companions(snapshot).interference(&memory.undone);
-    let unreconciled = [ready::unreadable(declared).as_slice(), &interference, &refusals, &settings.invalid].concat();
+    let unchecked = callers::problem(settings, &installation.host);
+    let unreadable = ready::unreadable(declared);
+    let unreconciled =
+        [unreadable.as_slice(), &interference, &refusals, &settings.invalid, unchecked.as_slice()].concat();
 
     let mut conditions = Conditions::after(declared, now);
     conditions.set(READY, "Serving", unready(snapshot, plan, &refusals, is_proxied));
@@ -96,9 +102,21 @@ fn conditions(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Ti
     if declared.unreadable.is_some() {
         // The policies stay as they are, and syncers must go on knowing of them.
         conditions.keep(ISOLATED);
-    } else if settings.isolation {
-        let problems = isolation::problems(installation, &workspace.id, members, &nameserver.addresses.live);
-        conditions.set(ISOLATED, "Isolated", Problem::summary(&problems));
+        conditions.keep(OUTSIDE_ENFORCED);
+        return conditions.list;
+    }
+    let of_isolation = settings
+        .isolation
+        .then(|| isolation::problems(installation, &workspace.id, members, &nameserver.addresses.live));
+    if let Some(problems) = &of_isolation {
+        conditions.set(ISOLATED, "Isolated", Problem::summary(problems));
+    }
+    if settings.server.outside.is_some() {
+        conditions.set(
+            OUTSIDE_ENFORCED,
+            "Enforced",
+            outside::way_around(settings, nameserver, of_isolation.as_deref()),
+        );
     }
     conditions.list
 }

@@ -76,7 +76,7 @@ fn the_policy_allows_a_stub_server_from_before_it_is_published_until_no_pod_uses
     let plan = trial.set(json!({"stubZones": {"corp": ["192.0.2.1"]}}));
     assert_eq!(
         (trial.changes.as_str(), plan.next),
-        ("+NetworkPolicy|", Next::After(Duration::from_millis(1500), Priority::Urgent))
+        ("+ConfigMap+NetworkPolicy|", Next::After(Duration::from_millis(1500), Priority::Urgent))
     );
     trial.wait(1).reconcile();
     assert!(trial.policy_names("192.0.2.1") && !trial.published().contains("corp"));

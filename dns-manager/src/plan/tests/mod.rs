@@ -1,10 +1,12 @@
 //! Whole plans, from plain objects and a given time.
 
+mod callers;
 mod companions;
 mod endings;
 mod isolation;
 mod live_settings;
 mod moves;
+mod outside;
 mod pools;
 mod previews;
 mod rendered;
@@ -299,7 +301,7 @@ fn what_befalls_a_ready_workspace_gives_these_changes_and_conditions() {
         ),
         (
             "a stub zone inside the cluster's",
-            |trial| spec(trial, json!({"stubZones": {"x.cluster.local": ["::1"]}, "clients": "Anyone"})),
+            |trial| spec(trial, json!({"stubZones": {"x.cluster.local": ["::1"]}, "clients": "Checked"})),
             "",
             "Reconciled=InvalidSetting",
         ),

@@ -13,7 +13,7 @@ use std::{
 };
 
 use daemon::{nameserver, watch::Change};
-use dns_record::{MappingData, Record};
+use dns_record::{Callers, MappingData, Record};
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
@@ -32,6 +32,7 @@ struct WorkspaceConfigMap {
     workspace: WorkspaceId,
     settings: Option<String>,
     own_namespaces: String,
+    callers: Option<Callers>,
     pairs: Pairs,
 }
 
@@ -44,6 +45,7 @@ impl WorkspaceConfigMap {
             workspace: WorkspaceId::new(&id),
             own_namespaces: record.own_namespaces_text(),
             settings: record.settings.map(|settings| settings.json),
+            callers: record.callers,
             pairs: configmap.data.iter().flatten().collect(),
         }
     }
@@ -51,7 +53,12 @@ impl WorkspaceConfigMap {
     fn reading(&self) -> Reading {
         let pairs = self.pairs.clone();
         let own_namespaces = self.own_namespaces.clone();
-        Reading { settings: self.settings.clone(), own_namespaces, pairs: Box::new(|| Ok(pairs)) }
+        Reading {
+            settings: self.settings.clone(),
+            own_namespaces,
+            callers: self.callers.clone(),
+            pairs: Box::new(|| Ok(pairs)),
+        }
     }
 }
 

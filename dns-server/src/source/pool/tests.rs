@@ -55,8 +55,9 @@ fn control() -> Control {
     });
     let mut registry = metrics::registry();
     let metrics = UpstreamMetrics::new(&mut registry);
-    let monitor = Arc::new(Monitor::new(&options.host_zone, &options.upstreams().unwrap(), metrics));
-    let (server, _) = server::start(monitor.clone()).unwrap();
+    let monitor =
+        Arc::new(Monitor::new(&options.host_zone, &options.upstreams().unwrap(), options.trust().unwrap(), metrics));
+    let (server, _) = server::start(monitor.clone(), tokio::sync::mpsc::unbounded_channel().0).unwrap();
     Control::new(Roster::new(&options, server, monitor.clone(), &mut registry).unwrap(), true, monitor, registry)
 }
 

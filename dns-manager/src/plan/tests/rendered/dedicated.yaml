@@ -40,7 +40,9 @@ metadata:
   annotations:
     server.workspacedns.dev/settings: "{\"stubZones\":{\"corp\":[\"10.96.0.20:53\"]},\"unmapped\":\"Hide\",\"zone\":\"cluster.local\"}"
     workspacedns.dev/addresses: "10.96.0.5"
-    workspacedns.dev/defaults: a4381930b1b3
+    workspacedns.dev/callers: "{\"manager\":\"10.96.0.81:8081\",\"refusesStrangers\":true,\"workspace\":\"a\"}"
+    workspacedns.dev/closed: "true"
+    workspacedns.dev/defaults: 1a7fbedd5976
     workspacedns.dev/managed: "true"
     workspacedns.dev/served-namespaces: h1
   generation: 1
@@ -148,6 +150,22 @@ spec:
     to:
     - ipBlock:
         cidr: 192.0.2.1/32
+  - ports:
+    - port: 8081
+      protocol: TCP
+    to:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: home
+      podSelector:
+        matchLabels:
+          app.kubernetes.io/name: dns-manager
+  - ports:
+    - port: 8081
+      protocol: TCP
+    to:
+    - ipBlock:
+        cidr: 10.96.0.81/32
   ingress:
   - from:
     - namespaceSelector:

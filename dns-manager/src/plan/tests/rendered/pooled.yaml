@@ -42,7 +42,9 @@ metadata:
   annotations:
     server.workspacedns.dev/settings: "{\"stubZones\":{\"corp\":[\"10.96.0.20:53\"]},\"unmapped\":\"Hide\",\"zone\":\"cluster.local\"}"
     workspacedns.dev/addresses: "10.96.0.5"
-    workspacedns.dev/defaults: 00dac763f4ed
+    workspacedns.dev/callers: "{\"manager\":\"10.96.0.81:8081\",\"refusesStrangers\":true,\"workspace\":\"a\"}"
+    workspacedns.dev/closed: "true"
+    workspacedns.dev/defaults: 7e0e4b896e5e
     workspacedns.dev/managed: "true"
     workspacedns.dev/pool-port: "32658"
     workspacedns.dev/served-namespaces: h1
@@ -191,7 +193,36 @@ spec:
     to:
     - ipBlock:
         cidr: 192.0.2.1/32
+  - ports:
+    - port: 8081
+      protocol: TCP
+    to:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: home
+      podSelector:
+        matchLabels:
+          app.kubernetes.io/name: dns-manager
+  - ports:
+    - port: 8081
+      protocol: TCP
+    to:
+    - ipBlock:
+        cidr: 10.96.0.81/32
   ingress:
+  - ports:
+    - endPort: 32657
+      port: 10000
+      protocol: UDP
+    - endPort: 32657
+      port: 10000
+      protocol: TCP
+    - endPort: 32767
+      port: 32659
+      protocol: UDP
+    - endPort: 32767
+      port: 32659
+      protocol: TCP
   - from:
     - namespaceSelector:
         matchLabels:
