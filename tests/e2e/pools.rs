@@ -26,7 +26,9 @@ fn no_answer_reaches_another_workspace_while_they_come_and_go() {
         (release.await_gate(id, &shop), address_of(&shop, "web"), shop)
     };
     let mut workspaces = vec![join("stays")];
-    let client = Client::start(&workspaces[0].2, "client");
+    // A pod in no workspace may ask every nameserver.
+    host().apply(json!(release.namespace("outside", json!({}))));
+    let client = Client::start(&release.host_name("outside"), "client");
     let mut ports = vec![port_of(&release, "stays")];
     for n in 0..6 {
         workspaces.push(join(&format!("w{n}")));
