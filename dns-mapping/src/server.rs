@@ -47,7 +47,11 @@ impl FromStr for Server {
             Some(("tls", rest)) => over_tls(rest),
             Some(_) => None,
         };
-        let expected = "IP, IPV4:PORT or [IPV6]:PORT, alone or as in tcp://IP or tls://IP#NAME";
+        let expected = if lower_case.starts_with("tls://") {
+            "tls://IP#NAME or tls://IP:PORT#NAME, with the name on the server's certificate"
+        } else {
+            "IP, IPV4:PORT or [IPV6]:PORT, alone or as in tcp://IP or tls://IP#NAME"
+        };
         server.ok_or_else(|| NameError::new(text, expected))
     }
 }

@@ -143,10 +143,11 @@ fn backing_out_leaves_nothing_behind_and_fails_no_lookup() {
 
     host().apply(pod(&loser, "gated", ""));
     becomes(everything, left_behind);
-    assert!(can("patch pods") && can("create networkpolicies") && !can("get secrets") && !can("create endpointslices"));
-    release.upgrade(json!({"admission": {"enabled": false}, "isolation": {"mode": "disabled"}}));
+    assert!(can("patch pods") && !can("get secrets") && !can("create endpointslices"));
+    let network = json!({"companionPolicies": false});
+    release.upgrade(json!({"admission": {"enabled": false}, "isolation": {"mode": "disabled"}, "network": network}));
     assert_eq!(left_behind(), [""; 0]);
-    assert!(!can("patch pods") && !can("create networkpolicies") && !can("list nodes"));
+    assert!(!can("patch pods") && !can("create networkpolicies"));
     Client::running(&loser, "gated");
     let mut restarted = Prober::pod(&shop, "kubernetes.default");
     restarted["metadata"]["name"] = json!("restarted");

@@ -4,7 +4,7 @@ use workspace_dns_tests::*;
 
 also_pooled!(
     a_new_pods_first_lookup_works_with_and_without_isolation,
-    a_stranger_is_answered_unless_the_workspace_says_no_or_has_a_stub_zone
+    a_pod_in_no_workspace_is_answered_unless_the_workspace_says_no_or_has_a_stub_zone
 );
 
 #[test]
@@ -19,20 +19,20 @@ fn a_new_pods_first_lookup_works_with_and_without_isolation() {
 }
 
 #[test]
-fn a_stranger_is_answered_unless_the_workspace_says_no_or_has_a_stub_zone() {
+fn a_pod_in_no_workspace_is_answered_unless_the_workspace_says_no_or_has_a_stub_zone() {
     let release = Release::install("clients", json!({"manager": {"replicas": 1}}));
     let shop = release.join("a", "shop");
     let address = release.await_gate("a", &shop);
     host().apply(json!(release.namespace("outside", json!({}))));
-    let pods = [Client::start(&shop, "member"), Client::start(&release.host_name("outside"), "stranger")];
+    let pods = [Client::start(&shop, "member"), Client::start(&release.host_name("outside"), "outsider")];
     let stubs = json!({"example.com": ["10.200.0.1"]});
-    for (spec, stranger_is_answered) in [
+    for (spec, outsider_is_answered) in [
         (json!({"clients": "Workspace"}), false),
         (json!({}), true),
         (json!({"stubZones": stubs}), false),
         (json!({"stubZones": stubs, "clients": "Anyone"}), true),
     ] {
         release.configure("a", spec);
-        becomes([true, stranger_is_answered], || pods.each_ref().map(|pod| pod.is_answered_by(&address)));
+        becomes([true, outsider_is_answered], || pods.each_ref().map(|pod| pod.is_answered_by(&address)));
     }
 }

@@ -167,3 +167,17 @@ fn an_operators_own_slips_are_named() {
         assert_eq!((code, causes), (1, vec!["ManagerFailing".to_owned()]));
     }
 }
+
+#[test]
+fn where_the_hosts_dns_is_no_pod_only_a_policy_with_its_address_is_forecast_a_companion() {
+    let release = Release::prepare("no-selector");
+    let by_address = json!({"ipBlock": {"cidr": "10.200.0.1/32"}});
+    let by_label = json!({"namespaceSelector": {}, "podSelector": {"matchLabels": {"k8s-app": "kube-dns"}}});
+    for (part, peer, cause) in [("address", by_address, "CompanionPolicies"), ("label", by_label, "PodsWithoutDNS")] {
+        host().apply(json!(release.namespace(part, json!({"labels": {"part": part}}))));
+        let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": [{"to": [peer]}]});
+        host().apply(object("NetworkPolicy", &release.host_name(part), "deny", json!({"spec": spec})));
+        let printed = release.manager(&format!("doctor --selector test={},part={part}", release.home)).out;
+        assert!(printed.contains(cause) && !printed.contains("PolicyBlocksDNS"), "{printed}");
+    }
+}

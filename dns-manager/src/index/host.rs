@@ -138,22 +138,8 @@ impl Index {
 
     /// Where one port of a Service leads, and whether a pod has that address.
     fn endpoints(&self, namespace: &str, name: &str, port: u16) -> Vec<(SocketAddr, bool)> {
-        let ports = self.services.get(namespace, name).into_iter().flat_map(|service| &service.ports);
-        let names: Vec<_> = ports
-            .filter(|candidate| candidate.port == i32::from(port))
-            .map(|port| port.name.as_deref().unwrap_or_default())
-            .collect();
-        let mut endpoints = Vec::new();
-        for slice in self.slices(namespace, name) {
-            let targets =
-                slice.ports.iter().filter(|target| names.contains(&target.name.as_deref().unwrap_or_default()));
-            for target in targets.filter_map(|target| u16::try_from(target.port?).ok()) {
-                endpoints.extend(
-                    slice.addresses.iter().map(|(address, is_pod)| (SocketAddr::new(*address, target), *is_pod)),
-                );
-            }
-        }
-        endpoints
+        let Some(service) = self.services.get(namespace, name) else { return Vec::new() };
+        self.slices(namespace, name).flat_map(|slice| slice.behind(service, port)).collect()
     }
 
     fn slices<'a>(&'a self, namespace: &'a str, name: &str) -> impl Iterator<Item = &'a SliceRow> + use<'a> {

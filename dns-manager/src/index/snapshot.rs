@@ -34,13 +34,16 @@ impl Index {
         let members = self.members(id, &status, |_| true);
 
         let stored = self.owned(Kind::WorkspaceDNS, &self.sync_target.namespace, id.as_str());
-        let annotations = self.choose_annotation(id, &members);
+        let mut annotations = self.choose_annotation(id, &members);
         let profile = self.profile_of(id, members.iter().map(Member::host));
         let mut merged = Layers { resource: &spec, annotation: annotations.accepted.as_ref(), profile }.merged();
         // A list that cannot be read must not leave every name allowed.
         let mut rows = members.iter().filter_map(|member| self.namespace(member.host()));
         if spec.outside.is_none() && rows.any(|row| row.has_unusable_list) {
             merged.outside.get_or_insert_default().mode = Some(OutsideMode::Enforce);
+            for (_, problem) in &mut annotations.refused {
+                problem.fault.push_str("; meanwhile every outside name is denied that no good list allows");
+            }
         }
         let declared = Declared {
             spec: merged,

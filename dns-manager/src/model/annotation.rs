@@ -19,8 +19,7 @@ use super::{
 /// The settings of a member namespace, or what is wrong with them. `None` if it gives none.
 pub(crate) fn of_namespace(namespace: &ObjectMeta, flags: &Flags) -> Option<Result<WorkspaceDNSSpec, String>> {
     let annotations = namespace.annotations.as_ref();
-    let stray = stray_key("annotation", annotations, &[labels::NAMESPACE_SETTINGS])
-        .or_else(|| stray_key("label", namespace.labels.as_ref(), &[labels::WORKSPACE, labels::NAMESPACE]));
+    let stray = stray_key("annotation", annotations, &[labels::NAMESPACE_SETTINGS]).or_else(|| stray_label(namespace));
     match stray {
         Some(fault) => Some(Err(fault)),
         None => Some(read(annotations?.get(labels::NAMESPACE_SETTINGS)?, flags)),
@@ -29,12 +28,13 @@ pub(crate) fn of_namespace(namespace: &ObjectMeta, flags: &Flags) -> Option<Resu
 
 /// Whether a namespace's annotation, however broken, is meant to enforce a list of outside names.
 pub(crate) fn means_to_enforce(namespace: &ObjectMeta, flags: &Flags) -> bool {
-    let text = namespace.annotations.as_ref().and_then(|annotations| annotations.get(labels::NAMESPACE_SETTINGS));
-    let Some(text) = text else { return false };
+    let ours = namespace.annotations.iter().flatten().filter(|(key, _)| looks_like_ours(key));
     // It may be no YAML at all, so it can only be searched.
-    let without_comments = String::from_iter(text.lines().filter_map(|line| line.split('#').next()));
+    let lines = ours.flat_map(|(_, text)| text.lines());
+    let without_comments = String::from_iter(lines.filter_map(|line| line.split('#').next()));
     let text = without_comments.to_ascii_lowercase().replace(['"', '\'', ' '], "");
-    text.contains("outside:") && !text.contains("mode:audit") && flags.permits().allow("outside", &Value::Null)
+    let has_list = text.contains("outside:") || text.contains("allow:");
+    has_list && !text.contains("mode:audit") && flags.permits().allow("outside", &Value::Null)
 }
 
 /// Checks each profile's settings as an annotation's are, and that no tenant can pick its own profile.
@@ -46,12 +46,18 @@ pub(crate) fn check_profiles(flags: &Flags) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The fault of a namespace's label that looks like one of ours and is none.
+pub(crate) fn stray_label(namespace: &ObjectMeta) -> Option<String> {
+    stray_key("label", namespace.labels.as_ref(), &[labels::WORKSPACE, labels::NAMESPACE])
+}
+
+fn looks_like_ours(key: &str) -> bool {
+    let prefix = key.split('/').next().unwrap_or_default().to_ascii_lowercase().replace(['-', '_'], "");
+    prefix.split('.').next() == Some("workspacedns")
+}
+
 /// The fault of a key that looks like one of ours and is none. Whoever misspelt it meant to set something.
 fn stray_key(kind: &str, marks: Option<&BTreeMap<String, String>>, known: &[&str]) -> Option<String> {
-    let looks_like_ours = |key: &str| {
-        let prefix = key.split('/').next().unwrap_or_default().to_ascii_lowercase().replace(['-', '_'], "");
-        prefix.split('.').next() == Some("workspacedns")
-    };
     let key = marks?.keys().find(|key| looks_like_ours(key) && !known.contains(&key.as_str()))?;
     Some(format!("the namespace has the unknown {kind} {key:.320?}, where only {} may stand", known.join(" and ")))
 }
@@ -107,7 +113,7 @@ mod tests {
         ] {
             assert_eq!(read_with("", text), Ok(expected.clone()), "{text}");
         }
-        for text in ["", "\n", "{}", "# nothing", "hosts:"] {
+        for text in ["{}", "# nothing", "hosts:"] {
             assert_eq!(read_with("", text), Ok(json!({})), "{text}");
         }
     }
@@ -122,6 +128,10 @@ mod tests {
             ("own: {db: shop}", "own: expected a list"),
             ("workspace: other", "\"workspace\" is not one of"),
             ("staging", "map"),
+            ("", "it is empty"),
+            (" \r\n", "it is empty"),
+            ("outside: {allow: [*.a.example]}", "quote a name that starts with *"),
+            ("hosts:\n  *.a.example: a.b", "quote a name that starts with *"),
             ("base: [staging]", "base: "),
             ("base:\nmode: Pooled", "base has no value"),
             ("outside:", "outside has no value"),

@@ -1,6 +1,10 @@
 //! What the manager keeps of the objects that it reads but does not own.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use dns_gate::WorkspaceDNSSpec;
 use dns_mapping::{Entry, EntryError};
@@ -168,6 +172,19 @@ impl SliceRow {
             row.addresses.extend(parse_all(&endpoint.addresses).into_iter().map(|address| (address, is_pod)));
         }
         Some(row)
+    }
+
+    /// Where one port of the slice's Service leads, and whether a pod has that address.
+    pub(crate) fn behind(&self, service: &ServiceRow, port: u16) -> Vec<(SocketAddr, bool)> {
+        let same_number = service.ports.iter().filter(|candidate| candidate.port == i32::from(port));
+        let names = Vec::from_iter(same_number.map(|port| port.name.as_deref().unwrap_or_default()));
+        let targets = self.ports.iter().filter(|target| names.contains(&target.name.as_deref().unwrap_or_default()));
+        let mut endpoints = Vec::new();
+        for target in targets.filter_map(|target| u16::try_from(target.port?).ok()) {
+            let at_target = |(address, is_pod): &(IpAddr, bool)| (SocketAddr::new(*address, target), *is_pod);
+            endpoints.extend(self.addresses.iter().map(at_target));
+        }
+        endpoints
     }
 }
 

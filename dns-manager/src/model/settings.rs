@@ -60,7 +60,7 @@ impl Settings {
                 && PORTS.contains(&server.address.port())
         };
         for (stub, server) in stubs.extract_if(.., is_neighbour) {
-            let fault = format!("stubZones.{stub}: in a pool, {server} would be another workspace's port");
+            let fault = format!("stubZones[{stub}]: in a pool, {server} would be another workspace's port");
             invalid.push(Problem::new(Reason::InvalidSetting, fault, Remedy::Correct));
         }
         let unmapped = match spec.unmapped.unwrap_or(fleet.unmapped) {
@@ -111,7 +111,7 @@ fn stub_zones(
             match Zone::parse_stub(name).and_then(|stub| Ok((stub, server.parse()?))) {
                 Ok(stub) => stubs.push(stub),
                 Err(error) => {
-                    let fault = format!("stubZones.{name}: {error}");
+                    let fault = format!("stubZones[{name}]: {error}");
                     problems.push(Problem::new(Reason::InvalidSetting, fault, Remedy::Correct));
                 }
             }
@@ -124,7 +124,7 @@ fn stub_zones(
 
     stubs.retain(|(stub, _)| {
         let Some(zone) = cluster_zones.iter().find(|zone| zone.contains(stub.name())) else { return true };
-        let fault = format!("stubZones.{stub} lies inside the cluster zone {zone}");
+        let fault = format!("stubZones[{stub}] lies inside the cluster zone {zone}");
         problems.push(Problem::new(Reason::InvalidSetting, fault, Remedy::Remove));
         false
     });

@@ -16,18 +16,28 @@ pub(super) const LARGEST: usize = 32 << 10;
 
 pub(super) fn parse(text: &str) -> anyhow::Result<WorkspaceDNSSpec> {
     ensure!(text.len() <= LARGEST, "it has {} bytes, and the limit is {LARGEST}", text.len());
+    // As from a variable that is not set. It would clear every setting, and so lift a list of outside names.
+    ensure!(!text.trim().is_empty(), "it is empty; for no settings, remove it or give it {{}}");
     let options = serde_saphyr::options! {
         with_snippet: false,
         budget: serde_saphyr::budget! { max_depth: 8, max_nodes: 4096, max_total_scalar_bytes: 2 * LARGEST },
     };
-    let read: Option<Written> = serde_saphyr::from_str_with_options(text, options)
-        .map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
+    let read: Option<Written> = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let hint = if has_bare_wildcard(text) { "; in YAML, quote a name that starts with *" } else { "" };
+        anyhow!("{cause}{hint}")
+    })?;
     let mut settings = read.unwrap_or_default().0;
     // As from a variable that is not set. Without its base, a preview would lack the base's hosts.
     ensure!(settings.get("base") != Some(&Value::Null), "base has no value; name a workspace, or leave it out");
     ensure!(settings.get("outside") != Some(&Value::Null), "outside has no value; give it allow, or leave it out");
     settings.retain(|_, value| !value.is_null());
     Ok(serde_json::from_value(settings.into())?)
+}
+
+/// YAML takes a word that starts with `*` for an alias.
+fn has_bare_wildcard(text: &str) -> bool {
+    text.split([' ', '\n', '[', '{', ',']).any(|word| word.starts_with("*."))
 }
 
 /// Unlike the resource's own reader, this refuses unknown fields, ignores letter case, and names the field at fault.

@@ -8,6 +8,8 @@
   "stub" (list (printf "[.]|%s([.]%s)*[.]?" $label $label) "a DNS zone, such as corp.example, or .")
   "upstream" (list (printf "(?i)(tcp://)?%s|tls://%s#[-.a-z0-9]+" $address $address) "an IP address, IP:PORT, tcp://IP or tls://IP#NAME")
   "setting" (list (printf "(?i)%s" (join "|" $settings)) "a field of a WorkspaceDNS's spec")
+  "outside" (list "(?i)allow|mode" "allow or mode")
+  "selector" (list "[-_./=!(), a-zA-Z0-9]*" "a label selector, such as tier=sandbox")
   "zone" (list (printf "%s([.]%s)*[.]?" $label $label) "a DNS zone, such as cluster.local")
   "duration" (list "([0-9]+(ms|s|m|h|d) ?)+" "a duration with its unit, such as 1500ms or 5m")
   "name" (list (printf "%s([.]%s)?" $label $label) "NAMESPACE or SERVICE.NAMESPACE")
@@ -47,7 +49,12 @@
 {{- range $n, $profile := $v.profiles }}
 {{- $checks = append $checks (list (printf "profiles[%d].settings" $n) "setting" (keys $profile.settings)) }}
 {{- $outside := $profile.settings.outside | default dict }}
-{{- if kindIs "map" $outside }}{{ with $outside.allow }}
+{{- if kindIs "string" $profile.selector }}
+{{- $checks = append $checks (list (printf "profiles[%d].selector" $n) "selector" (list $profile.selector)) }}
+{{- end }}
+{{- if kindIs "map" $outside }}
+{{- $checks = append $checks (list (printf "profiles[%d].settings.outside" $n) "outside" (keys $outside)) }}
+{{- with $outside.allow }}
 {{- $checks = append $checks (list (printf "profiles[%d].settings.outside.allow" $n) "host" (toStrings .)) }}
 {{- end }}{{ end }}
 {{- end }}

@@ -17,6 +17,8 @@ fn a_bad_chart_value_gets_a_sentence() {
         ("network.podCIDRs={10.0.0.0/99}", "is not a network"),
         ("defaults.hosts.smtp=mock", "defaults.hosts.smtp: \"mock\" is not SERVICE.NAMESPACE"),
         ("namespaceSettings={bsae}", "namespaceSettings: \"bsae\" is not a field"),
+        ("profiles[0].selector=a=b,profiles[0].settings.outside.allowed={a}", "\"allowed\" is not allow or mode"),
+        ("profiles[0].selector=a:b,profiles[0].settings.queryLog=All", "\"a:b\" is not a label selector"),
         ("nameserver.port=8080", "8080 is taken"),
         ("source=rancher", "needs rancher.systemProject"),
     ] {

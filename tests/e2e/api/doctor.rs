@@ -265,3 +265,13 @@ fn json_has_every_pod_that_is_unserved_or_searches_a_former_zone() {
     release.kubectl().ok(&format!("patch wsdns a --subresource=status --type=merge -p {patch}"));
     assert_eq!(the_one(&release, "doctor", "PodsInFormerZone")["objects"], served);
 }
+
+#[test]
+fn a_misspelt_membership_label_and_a_profile_that_picks_nobody_are_named() {
+    let profiles = json!([{"name": "ci", "selector": "teir=ci", "settings": {"queryLog": "All"}}]);
+    let (release, _manager) = install("misspelt", json!({"admission": {"enabled": false}, "profiles": profiles}));
+    host().apply(json!(release.namespace("shop", json!({"labels": {"workspacedns.dev/workspce": "a"}}))));
+    assert_eq!(the_one(&release, "doctor", "ProfilesUnused")["objects"], json!(["ci"]));
+    let findings = found(&release, "doctor", "InvalidMembership");
+    assert!(json!(findings).to_string().contains(&release.host_name("shop")), "{findings:?}");
+}

@@ -113,7 +113,12 @@ fn an_outage_deletes_nothing_and_is_caught_up() {
     tenant.workspace.within(&data).patch("secret login", json!({"data": {"new": "MQ=="}}));
     tenant.workspace.apply(settings("late"));
 
-    let copies = || tenant.host.ok("get pods,services,configmaps,secrets,pvc -o name");
+    // What an earlier test has left stopping goes by itself.
+    let copies = || {
+        let mut copies = tenant.host.items("pods,services,configmaps,secrets,pvc");
+        copies.retain(|copy| copy["metadata"]["deletionTimestamp"].is_null());
+        Vec::from_iter(copies.iter().map(name_of))
+    };
     let before = copies();
     tenant.workspace.ok("delete clusterrolebinding spec-syncer");
     kubectl.ok(&format!("scale {deployment} --replicas=1"));

@@ -68,11 +68,11 @@ pub(super) async fn run(client: Client, sync_target: &str, options: Options) -> 
     }
     let verb = if options.dry_run { "would restart" } else { "restarted" };
     print(format!("{verb} {restarted} of {total} workloads; pods left to recreate by other means: {}\n", left.len()))?;
-    let some_stay = !options.dry_run && left.iter().any(|pod| pod.is_leaving);
+    let some_stay = left.iter().any(|pod| pod.is_leaving);
     if some_stay {
         eprintln!("some of those pods still ask a nameserver, and would lose their DNS if you removed it");
     }
-    Ok(restarted == total && !some_stay)
+    Ok(restarted == total && (options.dry_run || !some_stay))
 }
 
 /// A pod looks names up until its end, so the nameserver that it leaves must stay that long.

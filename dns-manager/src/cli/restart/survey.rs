@@ -142,7 +142,10 @@ impl<'a> Scope<'a> {
         // A nameserver outlives its WorkspaceDNS, and so do the pods that ask it.
         let nameservers = nameserver_addresses(client, sync_target).await.context("cannot list Services")?;
         let has_anything = flags.is_some() || !resources.is_empty() || !nameservers.is_empty();
-        ensure!(has_anything, "namespace {sync_target} has no manager and no workspace; give --namespace");
+        ensure!(
+            has_anything,
+            "namespace {sync_target} has no manager and no workspace; --namespace is where dns-manager is installed"
+        );
 
         let is_asked_about = |id: &WorkspaceId| workspace.is_none_or(|workspace| workspace == id);
         let recorded = resources.iter().map(|(id, resource)| (id.clone(), addresses_of(Some(resource))));

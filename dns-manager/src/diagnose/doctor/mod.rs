@@ -157,7 +157,7 @@ async fn check_under(
         Ok(tenants) => {
             let webhook = webhook::check(cluster, flags, &tenants).await;
             findings.extend(checked_all("the webhook", webhook));
-            findings.extend(tenants.check(flags));
+            findings.extend(tenants.check(flags, &cluster.sync_target));
             findings.extend(workspaces::check(cluster, tenants.resources.values()).await);
             findings.extend(checked_all("other namespaces", workspaces::misplaced(cluster).await));
             let passed_over = selection::check(cluster, &flags.rules, &tenants.namespaces, None).await;

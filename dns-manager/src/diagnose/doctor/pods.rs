@@ -25,7 +25,8 @@ use crate::{
 
 /// `suspects` names the other webhooks that may have changed the pods.
 fn finding(asks: Asks, pods: &[String], admission: bool, suspects: &str) -> Finding {
-    const RECREATE: &str = "recreate them, as `dns-manager restart --all` does; a pod's DNS settings cannot change";
+    const RECREATE: &str = "a pod's DNS settings cannot change, so run `dns-manager restart --all`, and recreate \
+        the pods that it leaves";
     let these = |what: &str| format!("these pods {what}");
     let finding = match asks {
         Asks::TheHost if admission => {

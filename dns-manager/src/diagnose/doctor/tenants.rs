@@ -1,6 +1,6 @@
 //! Which namespace belongs to which workspace, and the check of that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dns_gate::{WorkspaceDNS, WorkspaceDNSSpec};
 use kube::{ResourceExt, api::ObjectMeta};
@@ -8,12 +8,13 @@ use kube::{ResourceExt, api::ObjectMeta};
 use crate::{
     diagnose::{Cluster, finding::Finding},
     model::{
+        annotation,
         flags::Flags,
         labels,
         layers::{Accepted, Layers},
         membership::{Membership, Source, Workspace, tenant_labelled_by},
         problem::{Problem, Reason},
-        profile::Profiles,
+        profile::{Profile, Profiles},
         settings::Settings,
     },
 };
@@ -72,11 +73,14 @@ impl Tenants {
 
     /// What a workspace's WorkspaceDNS, its annotation and its profile say together.
     pub(super) fn spec_of(&self, resource: &WorkspaceDNS) -> WorkspaceDNSSpec {
-        let id = resource.name_any();
+        let annotation = self.annotations.get(&resource.name_any());
+        Layers { resource: &resource.spec, annotation, profile: self.profile_of(resource) }.merged()
+    }
+
+    fn profile_of(&self, resource: &WorkspaceDNS) -> Option<&Profile> {
         let members = resource.status.iter().flat_map(|status| status.namespaces.keys());
         let labels = Vec::from_iter(members.map(|namespace| self.labels_of(namespace)));
-        let profile = self.profiles.picking(&dns_gate::WorkspaceId::stored(&id), labels.iter());
-        Layers { resource: &resource.spec, annotation: self.annotations.get(&id), profile }.merged()
+        self.profiles.picking(&dns_gate::WorkspaceId::stored(&resource.name_any()), labels.iter())
     }
 
     pub(super) fn a_ready_namespace(&self) -> Option<&str> {
@@ -107,7 +111,24 @@ impl Tenants {
         Some(Finding::warning(Reason::TenantsCanJoin, fault, remedy))
     }
 
-    pub(super) fn check(&self, flags: &Flags) -> Vec<Finding> {
+    /// A namespace whose membership label is misspelt is no member, so no workspace has a condition for it.
+    fn check_outsiders(&self, sync_target: &str) -> Option<Finding> {
+        let misspelt = self.namespaces.iter().filter(|namespace| annotation::stray_label(namespace).is_some());
+        let names = misspelt.filter_map(|namespace| namespace.name.as_ref());
+        let fault = "these namespaces are in no workspace, and have a label that looks like one of ours and is none";
+        let remedy = format!("correct it; the labels are {} and {}", labels::WORKSPACE, labels::NAMESPACE);
+        let outsiders = names.filter(|name| *name != sync_target && !self.members.contains_key(*name));
+        Finding::warning(Reason::InvalidMembership, fault, remedy).about_any(outsiders)
+    }
+
+    /// A profile whose selector has a typo restricts nobody. But it may also wait for its first workspace.
+    fn check_profiles(&self) -> Option<Finding> {
+        let used = BTreeSet::from_iter(self.resources.values().filter_map(|one| Some(&self.profile_of(one)?.name)));
+        let unused = self.profiles.iter().map(|profile| &profile.name).filter(|name| !used.contains(name));
+        Finding::ok("ProfilesUnused", "no workspace takes its settings from these profiles now").about_any(unused)
+    }
+
+    pub(super) fn check(&self, flags: &Flags, sync_target: &str) -> Vec<Finding> {
         let ready = self.resources.values().filter(|resource| resource.ready().is_ok()).count();
         let total = self.resources.len();
         let members = self.members.len();
@@ -116,7 +137,9 @@ impl Tenants {
         [Finding::ok("Workspaces", summary)]
             .into_iter()
             .chain(self.broken.iter().map(broken))
+            .chain(self.check_outsiders(sync_target))
             .chain(self.check_source(flags))
+            .chain(self.check_profiles())
             .collect()
     }
 }

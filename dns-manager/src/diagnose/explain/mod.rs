@@ -118,7 +118,8 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
     if verdict.as_ref().is_some_and(|verdict| verdict.is(Reason::UnmappedNamespace)) {
         findings.extend(passed_over(&cluster, &id).await);
     }
-    findings.extend(verdict);
+    let denial = verdict.as_ref().and_then(|verdict| verdict::denial_beside(verdict, &steps));
+    findings.extend(verdict.into_iter().chain(denial));
 
     let settings = settings::list(&nameserver.settings, layers, &base);
     let mut text = format!(

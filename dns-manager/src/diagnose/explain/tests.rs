@@ -7,11 +7,11 @@ use super::*;
 
 /// Namespace `shop` has the Services `web`, `idle`, `alias` and `route`. The nameserver gives `code` for `reached`
 /// and NXDOMAIN for any other name.
-fn cause(name: &str, reached: &str, code: &str) -> String {
-    let view = View { mapping: Mapping::parse([("shop", "h1"), ("api.flat", "api-x.h2")]).0, ..View::default() };
+fn causes(settings: &str, name: &str, reached: &str, code: &str) -> String {
+    let settings = dns_mapping::Settings::default().with_json(settings).unwrap();
+    let mapping = Mapping::parse([("shop", "h1"), ("api.flat", "api-x.h2")]).0;
+    let view = View { mapping, unmapped: settings.unmapped, ..View::default() };
     let resource = WorkspaceDNS::new("a", Default::default());
-    let hosts = r#"{"hosts": {"pay.example": ["web.shop"], "*.pay.example": ["nope.shop"]}}"#;
-    let settings = dns_mapping::Settings::default().with_json(hosts).unwrap();
     let layers = Layers { resource: &resource.spec, annotation: None, profile: None };
     let tracer = Tracer {
         resource: &resource,
@@ -41,11 +41,14 @@ fn cause(name: &str, reached: &str, code: &str) -> String {
     };
     let searches = PodDns::new(Vec::new(), "cluster.local", "shop").searches();
     let steps: Vec<_> = search::path(name, &searches).unwrap().iter().map(step).collect();
-    verdict::of(&steps, RecordType::A).unwrap().cause
+    let verdict = verdict::of(&steps, RecordType::A).unwrap();
+    let denial = verdict::denial_beside(&verdict, &steps);
+    Vec::from_iter([verdict].into_iter().chain(denial).map(|finding| finding.cause)).join(" ")
 }
 
 #[test]
 fn the_verdict_is_on_the_name_that_was_meant_and_not_on_the_search_paths_accidents() {
+    let hosts = r#"{"hosts": {"pay.example": ["web.shop"], "*.pay.example": ["nope.shop"]}}"#;
     for (name, reached, code, expected) in [
         ("web", "web.shop.svc", "NOERROR", "Resolves"),
         ("web.shop", "web.shop.svc", "NODATA", "NoSuchType"),
@@ -65,6 +68,20 @@ fn the_verdict_is_on_the_name_that_was_meant_and_not_on_the_search_paths_acciden
         ("www.example.com", "", "NXDOMAIN", "NoSuchName"),
         ("www.example.com.", "www", "SERVFAIL", "LookupFails"),
     ] {
-        assert_eq!(cause(name, reached, code), expected, "{name} {code}");
+        assert_eq!(causes(hosts, name, reached, code), expected, "{name} {code}");
+    }
+}
+
+#[test]
+fn a_denied_name_is_called_so_with_or_without_its_last_dot() {
+    for (unmapped, name, expected) in [
+        ("Hide", "www.example.com", "NameDenied"),
+        ("Forward", "www.example.com", "NameDenied"),
+        ("Hide", "pypi.org.", "NameDenied"),
+        ("Hide", "pypi.org", "UnmappedNamespace NameDenied"),
+        ("Hide", "nope.shop", "MissingService"),
+    ] {
+        let settings = json!({"outside": {}, "unmapped": unmapped}).to_string();
+        assert_eq!(causes(&settings, name, "", "NXDOMAIN"), expected, "{name} {unmapped}");
     }
 }

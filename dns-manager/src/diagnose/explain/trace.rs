@@ -30,9 +30,6 @@ use crate::{
     },
 };
 
-/// `SERVICE.NAMESPACE.svc`.
-const LABELS_OF_A_SERVICE: usize = 3;
-
 /// The host's Service that a name leads to.
 pub(super) struct HostService {
     pub(super) namespace: String,
@@ -103,8 +100,10 @@ impl Tracer<'_> {
     fn trace_route(&self, name: &WorkspaceName, service: Option<HostService>) -> Step {
         let mut step = Step { name: name.to_string(), ..Step::default() };
         let depth = |zone: &Zone| name.iter().len() - zone.name().iter().len();
-        let likelihood =
-            |zone| if depth(zone) == LABELS_OF_A_SERVICE { Likelihood::ServiceName } else { Likelihood::Accident };
+        let likelihood = |zone| {
+            let below_zone = Vec::from_iter(name.iter().take(depth(zone)));
+            if matches!(below_zone[..], [_, _, b"svc"]) { Likelihood::ServiceName } else { Likelihood::Accident }
+        };
         match self.view.route(name) {
             Route::Outside if self.view.hidden_zone(name).is_some() && !self.settings.has_own_stub_zone(name) => {
                 step.route =

@@ -8,6 +8,15 @@ use crate::{
     model::problem::Reason,
 };
 
+/// A name of two labels, such as `pypi.org`, may mean a Service or an outside name. Where the workspace has no such
+/// namespace, the list's denial of the outside name is a second cause.
+pub(super) fn denial_beside(verdict: &Finding, steps: &[Step]) -> Option<Finding> {
+    if !verdict.is(Reason::UnmappedNamespace) && !verdict.is(Reason::NoSuchName) {
+        return None;
+    }
+    steps.iter().filter_map(|step| step.fault.as_ref()).find(|fault| fault.is(Reason::NameDenied)).cloned()
+}
+
 /// Judges the name that the asker most likely meant, of all those tried. In a tie, the last.
 pub(super) fn of(steps: &[Step], kind: RecordType) -> Option<Finding> {
     let step = steps.iter().max_by_key(|step| (step.ends_search(), step.likelihood))?;

@@ -24,6 +24,12 @@ impl Trial {
 fn a_list_that_cannot_be_read_keeps_the_last_good_one_or_else_allows_nothing() {
     let broken = "outside:\n  allow: [*.a.example]";
     assert_eq!(Trial::ready("").annotate_with(broken).list().unwrap(), "");
+    assert_eq!(Trial::ready("").annotate_with("outsde: {allow: [a.example]}").list().unwrap(), "");
+    let mut misspelt = Trial::ready("");
+    let annotations = json!({"workspace-dns.dev/setting": "outside: {allow: [a.example]}"});
+    misspelt.cluster.namespace("h1", "a", "shop", json!({"annotations": annotations}));
+    assert_eq!(misspelt.list().unwrap(), "");
+    assert!(misspelt.condition("AnnotationAccepted").message.contains("every outside name is denied"));
     assert_eq!(Trial::ready("").annotate_with("{outside: {mode: Audit, alow: []}}").list(), None);
     assert_eq!(Trial::ready("--namespace-settings=hosts").annotate_with(broken).list(), None);
     let mut trial = Trial::ready("");
@@ -32,6 +38,7 @@ fn a_list_that_cannot_be_read_keeps_the_last_good_one_or_else_allows_nothing() {
     assert!(trial.cluster.snapshot("a").settings.enforces_a_list());
     assert_eq!(trial.annotate_with("Outside: {allow: [A.example.]}").list().unwrap(), "a.example");
     assert_eq!(trial.annotate_with(broken).list().unwrap(), "a.example");
+    assert_eq!(trial.annotate_with("").list().unwrap(), "a.example");
     trial.edit(Kind::WorkspaceDNS, json!({"spec": {"outside": {"allow": ["b.example", "not a name"]}}}));
     assert_eq!(trial.list().unwrap(), "b.example");
     assert_eq!(trial.condition("Reconciled").reason, "InvalidSetting");

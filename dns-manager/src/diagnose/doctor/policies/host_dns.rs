@@ -30,7 +30,7 @@ use crate::{
         flags::Flags,
         host::ServicePods,
         host_dns::{self, SystemPodRow},
-        rows::{NodeAgentRow, ServiceRow},
+        rows::{NodeAgentRow, ServiceRow, SliceRow},
     },
 };
 
@@ -51,14 +51,19 @@ impl HostDns {
         let agents = Vec::from_iter(agents.into_iter().map(NodeAgentRow::from));
         let mut found = Self { has_cilium: agents.contains(&NodeAgentRow::Cilium), ..Self::default() };
         let mut addresses = BTreeSet::from_iter(flags.network.host_dns_addresses.iter().copied());
+        let mut not_pods = Vec::new();
         let on_port_53 = |address: &IpAddr| SocketAddr::new(*address, 53);
 
         for key @ (namespace, name) in &flags.network.host_dns_services {
             let Some(service) = cluster.within::<Service>(namespace).get_opt(name).await? else { continue };
             let service = ServiceRow::from(service);
             // Other network plugins judge a packet only after the Service's address has given way to a pod's.
-            if agents.contains(&NodeAgentRow::Aws) || service.selector.is_empty() {
+            if agents.contains(&NodeAgentRow::Aws) {
                 addresses.extend(service.addresses.iter().map(on_port_53));
+            }
+            for slice in cluster.slices(namespace, name).await?.into_iter().filter_map(SliceRow::new) {
+                let others = slice.behind(&service, 53).into_iter().filter(|(_, is_pod)| !is_pod);
+                not_pods.extend(others.map(|(server, _)| server));
             }
             if !service.selector.is_empty() {
                 let ports = service.ports.iter().filter(|port| port.port == 53).map(target).collect();
@@ -67,7 +72,7 @@ impl HostDns {
                 found.add_pods(&behind, tenants.labels_of(namespace), &pods, Some(key.clone()));
             }
         }
-        if found.servers.is_empty() {
+        if found.servers.is_empty() && not_pods.is_empty() {
             found.add_usual(tenants.labels_of(SYSTEM), &[]);
             // The manager makes no such guess. It knows only the address in its own `resolv.conf`, which we do not.
             let somewhere = network_policy::Server { pod: None, addresses: None, ports: Port::unnamed_dns(53).into() };
@@ -80,6 +85,7 @@ impl HostDns {
                 found.add_pods(&system_pods(selector), tenants.labels_of(SYSTEM), &[], None);
             }
         }
+        addresses.extend(not_pods);
         for address in addresses {
             let endpoint = Endpoint { network: Some(address.ip().into()), ..Endpoint::default() };
             found.servers.push(Server { endpoint, ports: Port::unnamed_dns(address.port()) });
