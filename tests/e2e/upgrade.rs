@@ -133,6 +133,8 @@ fn a_takeover_from_kcp_keeps_the_address_and_fails_no_lookup() {
     prober["spec"]["dnsPolicy"] = json!("None");
     prober["spec"]["dnsConfig"] = json!({"nameservers": [address]});
     let prober = Prober::watch(prober);
+    // No gate held this pod until its node's kube-proxy had learnt of kcp's Service, so its first lookups may fail.
+    let before_the_install = prober.lookups();
 
     release.upgrade(json!({"rolloutSoakSeconds": 0, "source": "kcp", "kcp": {"syncTargetUID": "syncTargetUID"}}));
     assert_eq!(release.await_gate("root:org:ws", &ours), address);
@@ -146,7 +148,7 @@ fn a_takeover_from_kcp_keeps_the_address_and_fails_no_lookup() {
         )
     };
     becomes(["dns-server"], containers);
-    prober.assert_no_failure();
+    prober.lookups().since(&before_the_install).assert_none_lost();
     let resources = release.kubectl().items("wsdns");
     assert_eq!(
         (resources.len(), &resources[0]["spec"]["workspace"], &resources[0]["status"]["namespaces"]),
@@ -161,7 +163,7 @@ fn a_takeover_from_kcp_keeps_the_address_and_fails_no_lookup() {
     host()
         .patch(&format!("namespace {ours}"), json!({"metadata": {"annotations": {"kcp.io/namespace-locator": "[]"}}}));
     assert!(release.await_condition(&name_of(&resources[0]), "MappingComplete", "InvalidEntry").contains(&ours));
-    prober.assert_no_failure();
+    prober.lookups().since(&before_the_install).assert_none_lost();
 }
 
 #[test]
