@@ -263,9 +263,11 @@ mod tests {
             ("1.2.0.192.in-addr.arpa.", Some(".")),
             ("1.100.51.198.in-addr.arpa.", None),
             ("1.0.96.10.in-addr.arpa.", None),
+            (&Name::from("fd00::1".parse::<IpAddr>().unwrap()).to_ascii(), None),
         ] {
-            let zone = settings.stub_zone(&Name::from_ascii(name).unwrap()).map(Zone::to_string);
-            assert_eq!(zone.as_deref(), expected, "{name}");
+            let name = Name::from_ascii(name).unwrap();
+            assert_eq!(settings.stub_zone(&name).map(Zone::to_string).as_deref(), expected, "{name}");
+            assert_eq!(settings.has_own_stub_zone(&name), expected == Some("corp"), "{name}");
         }
     }
 

@@ -2,7 +2,7 @@
 
 use dns_mapping::{Mapping, Settings};
 use hickory_proto::{
-    op::{OpCode, ResponseCode::*},
+    op::{Edns, OpCode, ResponseCode::*},
     rr::RecordType::*,
 };
 
@@ -61,6 +61,12 @@ const HOST: &[(&str, ResponseCode, &[&str])] = &[
     ("paid.h1.svc.host. A", NoError, &["paid.h1.svc.host. 30 CNAME fixed.example.", "fixed.example. 30 A 10.6.6.6"]),
     ("dead.h1.svc.host. A", NoError, &["dead.h1.svc.host. 30 CNAME nope.corp."]),
     ("sick.h1.svc.host. A", NoError, &["sick.h1.svc.host. 30 CNAME sick.corp."]),
+    ("far.h1.svc.host. SRV", NoError, &["far.h1.svc.host. 30 SRV cdn.example."]),
+    ("far.h1.svc.host. CNAME", NoError, &["far.h1.svc.host. 30 CNAME cdn.example."]),
+    ("cdn.example. A", NoError, &["cdn.example. 30 CNAME www.example.", "www.example. 30 A 192.0.2.1"]),
+    ("cdn.example. AAAA", NoError, &["cdn.example. 30 CNAME www.example.", "^example. 900 SOA 900"]),
+    ("post.h1.svc.host. MX", NoError, &["post.h1.svc.host. 30 CNAME mx.corp."]),
+    ("mx.corp. MX", NoError, &["mx.corp. 30 MX db.corp.", "+db.corp. 30 A 192.0.2.2"]),
     ("unsure.h1.svc.host. A", NoError, &[]),
     ("unsure.h1.svc.host. CNAME", Refused, &[]),
     ("failing.h1.svc.host. A", ServFail, &[]),
@@ -75,6 +81,22 @@ const HOST: &[(&str, ResponseCode, &[&str])] = &[
     ("in.example. A", NoError, &["in.example. 30 CNAME web.shop.svc.own."]),
     ("peek.example. A", NoError, &["peek.example. 30 CNAME web.h9.svc.host.", "web.h9.svc.host. 30 A 10.6.6.6"]),
     ("export.example. A", NoError, &["export.example. 30 CNAME a.clusterset.local."]),
+    ("two.example. A", NoError, &["two.example. 30 CNAME in.example.", "in.example. 30 CNAME web.shop.svc.own."]),
+    ("stray.example. A", NoError, &["other.example. 30 CNAME web.shop.svc.own."]),
+    ("multi.example. MX", NoError, &["multi.example. 30 MX a.clusterset.local."]),
+    ("raw.example. MX", NoError, &["raw.example. 30 MX web.h1.svc.host."]),
+    ("odd.example. A", BADCOOKIE, &[]),
+    (
+        "kinds.example. TXT",
+        NoError,
+        &[
+            "kinds.example. 30 ANAME web.h9.svc.host.",
+            "kinds.example. 30 SVCB web.h9.svc.host.",
+            "kinds.example. 30 HTTPS web.h9.svc.host.",
+            "kinds.example. 30 NAPTR web.h9.svc.host.",
+            "kinds.example. 30 SOA-OF web.h9.svc.host.",
+        ],
+    ),
     ("db.corp. A", NoError, &["db.corp. 30 A 192.0.2.2"]),
     ("sick.corp. A", Refused, &[]),
     ("1.0.0.10.in-addr.arpa. PTR", NoError, &["1.0.0.10.in-addr.arpa. 30 PTR web.h1.svc.host."]),
@@ -84,7 +106,8 @@ const HOST: &[(&str, ResponseCode, &[&str])] = &[
         NoError,
         &["7.0.0.10.in-addr.arpa. 30 PTR web.h9.svc.host.", "7.0.0.10.in-addr.arpa. 30 PTR api-x.h3.svc.host."],
     ),
-    ("8.0.0.10.in-addr.arpa. PTR", NXDomain, &["^in-addr.arpa. 900 SOA 900"]),
+    ("8.0.0.10.in-addr.arpa. PTR", NXDomain, &["^10.in-addr.arpa. 900 SOA 900"]),
+    ("9.0.0.10.in-addr.arpa. PTR", NoError, &["^10.in-addr.arpa. 900 SOA 900"]),
 ];
 
 fn config(changes: &str, has_mapping: bool) -> Config {
@@ -96,11 +119,25 @@ fn config(changes: &str, has_mapping: bool) -> Config {
     Config::new(settings, "host".parse().unwrap(), has_mapping.then_some(mapping))
 }
 
-/// Any question that the script lacks gets NXDOMAIN.
+/// `hop-N` is a chain of N ExternalNames that ends at `web`.
+fn link_of_a_chain(asked: &str) -> Option<Message> {
+    let links: usize = asked.strip_prefix("hop-")?.strip_suffix(".h1.svc.host. A")?.parse().ok()?;
+    let next = if links == 1 { "web".into() } else { format!("hop-{}", links - 1) };
+    let mut reply = Message::error_msg(0, OpCode::Query, NoError);
+    reply.answers.push(record(&format!("hop-{links}.h1.svc.host. 30 CNAME {next}.shop.svc.own.")));
+    Some(reply)
+}
+
+/// Any other question that the script lacks gets NXDOMAIN.
 fn host_reply(asked: &str) -> Message {
+    if let Some(reply) = link_of_a_chain(asked) {
+        return reply;
+    }
     let (code, lines) = HOST.iter().find(|row| row.0 == asked).map_or((NXDomain, &[][..]), |row| (row.1, row.2));
     let mut reply = Message::error_msg(0, OpCode::Query, code);
     reply.metadata.authentic_data = true;
+    reply.metadata.authoritative = asked.contains(".corp.");
+    reply.set_edns(Edns::new());
     for line in lines {
         match line.split_at(1) {
             ("+", line) => reply.additionals.push(record(line)),
@@ -219,6 +256,8 @@ fn an_alias_is_followed_in_the_workspaces_terms() {
         ("to a name that fails", "sick.shop.svc.own", A, "Refused"),
         ("the check for one fails", "unsure.shop.svc.own", A, "ServFail"),
         ("from outside", "in.example", A, &format!("NoError, in.example. {web}")),
+        ("from further outside", "two.example", A, &format!("NoError, two.example. in.example., in.example. {web}")),
+        ("another name's is not", "stray.example", A, "NoError, other.example. web.shop.svc.own."),
         ("from outside to a stranger", "peek.example", A, "NXDomain, peek.example. web.h9.svc.host., ^host. SOA 5"),
     ]);
 }
@@ -230,6 +269,12 @@ fn an_outside_answer_loses_only_what_the_workspace_may_not_see() {
         ("an address", "www.example", A, "NoError, www.example. 192.0.2.1"),
         ("a hidden target", "www.example", MX, "NoError, www.example. 1 web.shop.svc.own."),
         ("the real address of a name in `hosts`", "glue.example", MX, "NoError, glue.example. 1 fixed.example."),
+        ("a multi-cluster target", "multi.example", MX, "NoError"),
+        ("a stranger as the target of each other type", "kinds.example", TXT, "NoError"),
+        ("a visible target keeps its spelling", "raw.example", MX, "NoError, raw.example. 1 web.h1.svc.host."),
+        ("the SOA stays", "cdn.example", AAAA, "NoError, cdn.example. www.example., ^example. SOA 900"),
+        ("a code that concerns only our exchange", "odd.example", A, "ServFail"),
+        ("an address without a pointer", "9.0.0.10.in-addr.arpa", PTR, "NoError, ^10.in-addr.arpa. SOA 5"),
         ("our address", "1.0.0.10.in-addr.arpa", PTR, "NoError, 1.0.0.10.in-addr.arpa. web.shop.svc.own."),
         ("a stranger's address", "6.0.0.10.in-addr.arpa", PTR, nameless),
         ("an address of both", "7.0.0.10.in-addr.arpa", PTR, "NoError, 7.0.0.10.in-addr.arpa. api.flat.svc.own."),
@@ -365,4 +410,98 @@ fn each_name_that_is_hidden_or_fails_has_its_cause() {
         let cause = ask(&config("{}", true), name, A).cause;
         assert_eq!(cause.map(|cause| cause.to_string()).unwrap_or_default(), expected, "{case}");
     }
+}
+
+#[test]
+fn an_alias_brings_its_targets_additional_records_along_and_each_only_once() {
+    let srv = "NoError, far.shop.svc.own. cdn.example., +cdn.example. www.example., +www.example. 192.0.2.1";
+    let mx = "NoError, post.shop.svc.own. mx.corp., mx.corp. 1 db.corp., +db.corp. 192.0.2.2";
+    check_answers(&[("an SRV", "far.shop.svc.own", SRV, srv), ("an MX", "post.shop.svc.own", MX, mx)]);
+}
+
+#[test]
+fn eight_aliases_are_followed_and_no_more() {
+    let config = config("{}", true);
+    assert!(shown(&ask(&config, "hop-8.shop.svc.own", A)).ends_with("web.shop.svc.own. 10.0.0.1"));
+    assert_eq!(shown(&ask(&config, "hop-9.shop.svc.own", A)), "NoError, ^own. SOA 5");
+}
+
+#[test]
+fn what_the_nameserver_makes_up_itself_is_authoritative() {
+    let config = config("{}", true);
+    for (name, kind) in [("own", SOA), ("own", NS), ("fixed.example", A), ("alias.shop.svc.own", SRV)] {
+        assert!(ask(&config, name, kind).authoritative, "{name} {kind}");
+    }
+    let as_the_upstream_says = ["www.example", "db.corp"].map(|name| ask(&config, name, A).authoritative);
+    assert_eq!(as_the_upstream_says, [false, true]);
+}
+
+#[test]
+fn a_zone_without_a_dns_service_names_its_own_nameserver() {
+    let config = crate::rig::config(Settings::default(), &[]);
+    assert_eq!(shown(&ask(&config, "cluster.local", NS)), "NoError, cluster.local. ns.dns.cluster.local.");
+}
+
+#[test]
+fn until_its_settings_have_come_a_nameserver_asks_for_no_outside_name() {
+    let config = Config { awaits_settings: true, ..config("{}", false) };
+    let (answer, requests) = run(&config, &question("www.example"));
+    assert_eq!((answer.code, requests.len()), (ServFail, 0));
+}
+
+#[test]
+fn an_unlisted_name_is_recorded_whether_it_is_denied_answered_or_fails() {
+    for (mode, name, expected) in [
+        ("Enforce", "www.example", "NXDomain, ^. SOA 5"),
+        ("Audit", "www.example", "NoError, www.example. 192.0.2.1"),
+        ("Audit", "sick.corp", "Refused"),
+    ] {
+        let answer = ask(&config(&format!(r#"{{"outside": {{"mode": "{mode}"}}}}"#), true), name, A);
+        assert_eq!(shown(&answer), expected);
+        assert_eq!(answer.unlisted.unwrap().name.to_string(), format!("{name}."));
+    }
+}
+
+#[test]
+fn the_first_request_for_a_service_is_never_one_that_the_cache_may_stand_in_for() {
+    for (settings, kind) in [("{}", A), ("{}", CNAME), (r#"{"outside": {}}"#, A)] {
+        let question = Question { kind, ..question("web.shop.svc.own") };
+        let need = resolve(&config(settings, true), &question, &UpstreamReplies::default(), None);
+        assert!(!need.unwrap_err().checks_for_alias, "{settings} {kind}");
+    }
+}
+
+#[test]
+fn only_a_pointer_that_an_address_lacks_is_explained_as_a_nameless_address() {
+    for (name, kind, cause) in [
+        ("6.0.0.10.in-addr.arpa", PTR, Some(Cause::NamelessAddress)),
+        ("1.0.0.10.in-addr.arpa", PTR, None),
+        ("8.0.0.10.in-addr.arpa", A, None),
+        ("www.example", PTR, None),
+    ] {
+        assert_eq!(ask(&config("{}", true), name, kind).cause, cause, "{name} {kind}");
+    }
+}
+
+#[test]
+fn under_a_list_cluster_names_get_the_same_answers_and_a_missing_one_takes_one_request() {
+    let free = config(r#"{"unmapped": "Forward"}"#, true);
+    let listed = config(r#"{"unmapped": "Forward", "outside": {"allow": ["cdn.example"]}}"#, true);
+    for (name, kind) in
+        [("web.shop.svc.own", A), ("web.h9.svc.own", A), ("alias.shop.svc.own", SRV), ("far.shop.svc.own", SRV)]
+    {
+        assert_eq!(shown(&ask(&listed, name, kind)), shown(&ask(&free, name, kind)), "{name} {kind}");
+    }
+    let (answer, requests) = run(&listed, &question("nope.shop.svc.own"));
+    assert_eq!((answer.code, requests.len()), (NXDomain, 1));
+}
+
+#[test]
+fn replies_know_their_size_and_which_of_them_is_the_newest() {
+    let requests = [A, AAAA].map(|kind| Request::new(&question("www.example").name, kind, Dnssec::default()));
+    let mut replies = UpstreamReplies::default();
+    requests.iter().for_each(|request| replies.add_empty(request, NoError));
+    assert!(!replies.is_empty());
+    assert_eq!(replies.bytes(), 2 * requests[0].empty_reply(NoError).len());
+    assert_eq!(requests.each_ref().map(|request| replies.find(request).unwrap().1), [false, true]);
 }

@@ -27,6 +27,11 @@ pub(crate) fn record(line: &str) -> Record {
         "NS" => RData::NS(rdata::NS(name(data))),
         "PTR" => RData::PTR(rdata::PTR(name(data))),
         "SRV" => RData::SRV(rdata::SRV::new(0, 100, 80, name(data))),
+        "ANAME" => RData::ANAME(rdata::ANAME(name(data))),
+        "SVCB" => RData::SVCB(rdata::SVCB::new(1, name(data), Vec::new())),
+        "HTTPS" => RData::HTTPS(rdata::HTTPS(rdata::SVCB::new(1, name(data), Vec::new()))),
+        "NAPTR" => RData::NAPTR(rdata::NAPTR::new(1, 1, [].into(), [].into(), [].into(), name(data))),
+        "SOA-OF" => RData::SOA(rdata::SOA::new(name(data), Name::root(), 1, 1, 1, 1, 1)),
         _ => RData::SOA(rdata::SOA::new(Name::root(), Name::root(), 1, 1, 1, 1, data.parse().unwrap())),
     };
     Record::from_rdata(name(owner), ttl.parse().unwrap(), data)

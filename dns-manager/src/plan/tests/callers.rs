@@ -94,3 +94,14 @@ fn a_stub_server_is_not_published_while_the_pools_rule_still_opens_the_port() {
     trial.reconcile_pool(Pool(0));
     assert!(is_published(&mut trial));
 }
+
+#[test]
+fn when_a_namespace_left_is_recorded_and_stays_as_it_was() {
+    let mut trial = Trial::ready("");
+    trial.cluster.namespace("h2", "a", "data", json!({}));
+    trial.leave();
+    trial.reconcile();
+    let left = trial.now;
+    trial.wait(60).reconcile();
+    assert_eq!(trial.cluster.snapshot("a").nameserver.record().departures, [("h1".into(), left)].into());
+}

@@ -269,3 +269,44 @@ fn a_tool_that_keeps_undoing_a_companion_is_named() {
         assert!(condition.message.contains(tool) && condition.message.contains(&name), "{condition:?}");
     }
 }
+
+#[test]
+fn a_rule_to_the_nameserver_counts_for_its_own_pods_and_two_that_overlap_count_as_one() {
+    let to_nameservers = json!([{"to": [{"namespaceSelector": {"matchLabels": {labels::NAMESPACE_NAME: "home"}}}]}]);
+    let mut trial = Trial::ready(ON);
+    trial.refused = Some(Kind::NetworkPolicy);
+    trial.host_dns(53).policy("dns", json!({}));
+    let mut is_open_with = |name: &str, labels: Value| {
+        trial.policy(name, json!({"podSelector": {"matchLabels": labels}, "egress": to_nameservers})).reconcile();
+        trial.is_gate_open()
+    };
+    assert!(!is_open_with("for-other-pods", json!({"app": "db"})));
+    assert!(is_open_with("for-these-pods", json!({"app": "web"})));
+    assert!(is_open_with("for-all-pods", Value::Null));
+}
+
+#[test]
+fn no_companion_is_written_over_a_strangers_policy_or_into_a_namespace_that_is_being_deleted() {
+    let mut trial = Trial::ready(ON);
+    let name = CompanionNames::new("home", &WorkspaceId::of("a"), "h1").of("dns");
+    trial.host_dns(53).policy("dns", json!({})).policy(&name, json!({"egress": []})).reconcile();
+    assert_eq!(trial.companions()[0]["spec"]["egress"], json!([]));
+    assert!(trial.condition("Reconciled").message.contains(&name));
+
+    let mut trial = Trial::ready(ON);
+    trial.cluster.namespace("h1", "a", "shop", json!({"deletionTimestamp": "2026-01-02T00:00:00Z"}));
+    assert_eq!(trial.host_dns(53).policy("dns", json!({})).accompanied(), "");
+}
+
+#[test]
+fn a_companion_is_behind_until_its_write_was_tried_and_no_pod_is_cut_off_from_a_back_end_that_does_not_exist() {
+    let mut trial = Trial::ready(ON);
+    trial.host_dns(53).policy("dns", json!({}));
+    assert!(inputs::companions(&trial.cluster.snapshot("a")).has_writes_to_try(None));
+    trial.reconcile();
+    assert!(!inputs::companions(&trial.cluster.snapshot("a")).has_writes_to_try(None));
+
+    let mut pooled = Trial::new("--companion-policies --mode=Pooled");
+    pooled.host_dns(53).policy("dns", json!({})).reconcile();
+    assert!(inputs::companions(&pooled.cluster.snapshot("a")).cut_off(dns_gate::Mode::Dedicated).is_empty());
+}

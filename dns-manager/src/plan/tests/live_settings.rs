@@ -149,3 +149,11 @@ fn a_pod_that_is_not_ready_is_not_asked() {
     trial.pod(json!({"state": {"running": {}}}));
     assert!(!trial.reconcile().ask_pods);
 }
+
+#[test]
+fn a_nameserver_that_does_not_serve_is_not_called_outdated_for_its_settings() {
+    let mut trial = Trial::confirmed();
+    trial.cluster.0.apply(Event::NameserverSlice(watch::Change::Only([].into())));
+    trial.set(json!({"unmapped": "Forward"}));
+    assert!(!trial.faults().contains("UpToDate"), "{}", trial.faults());
+}

@@ -247,6 +247,7 @@ fn a_webhook_that_is_missing_or_bypassed_and_a_pod_that_missed_it_each_show() {
     assert_eq!(trial.cluster.0.apply(Event::AnyPod(watch::Change::Put(pod))).bulk.len(), 1);
     trial.reconcile();
     assert_eq!(trial.faults(), "PodsServed=PodsUnserved");
+    assert!(trial.condition("PodsServed").message.contains("such as early do not"));
     assert_eq!(trial.cluster.0.apply(Event::MayAdmit(false)).bulk.len(), 1);
     trial.reconcile();
     assert_eq!(trial.faults(), "PodsServed=WebhookMissing");

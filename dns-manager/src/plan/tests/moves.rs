@@ -142,3 +142,12 @@ fn a_workspace_moves_out_of_a_pool_whose_ledger_has_been_lost() {
     trial.wait(3).reconcile();
     assert_eq!(trial.leads_to(), "nameserver-a");
 }
+
+#[test]
+fn a_move_keeps_the_turn_that_it_has_while_its_companions_are_written() {
+    let mut trial = Trial::dedicated("");
+    trial.set_mode("Pooled");
+    trial.seat();
+    assert!(trial.has_turn());
+    assert!(matches!(trial.placement(Phase::Starting(Blocker::Companions)).place, PlaceBy::Move(Place::Turn)));
+}

@@ -79,3 +79,13 @@ fn the_condition_says_how_a_pod_could_get_around_the_list_and_isolation_closes_t
     assert_eq!(Vec::from_iter(ranges.step_by(2)), ["1-52", "54-852", "854-65535"]);
     assert_eq!(trial.cluster.snapshot("a").nameserver.record().parsed_settings().unwrap().networks.len(), 1);
 }
+
+#[test]
+fn an_unknown_pod_network_is_no_way_around_the_list_since_isolation_then_closes_the_whole_outside() {
+    let mut trial = Trial::dedicated("--isolation=opt-out");
+    trial.set(json!({"outside": {"allow": ["a"]}}));
+    let settings = trial.cluster.snapshot("a").nameserver.record().parsed_settings().cloned();
+    trial.report("own", Report { namespaces: [("shop".into(), "h1".into())].into(), settings, ..Report::default() });
+    assert_eq!(trial.condition("Isolated").reason, "PodNetworkUnknown");
+    assert_eq!(trial.condition("OutsideEnforced").reason, "Enforced");
+}
