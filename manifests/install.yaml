@@ -605,7 +605,7 @@ spec:
             - {name: http, containerPort: 8080}
             - {name: callers, containerPort: 8081}
             - {name: webhook, containerPort: 8443}
-          resources: {"limits":{"cpu":"1","memory":"512Mi"},"requests":{"cpu":"20m","memory":"64Mi"}}
+          resources: {"limits":{"cpu":"1","memory":"512Mi"},"requests":{"cpu":"100m","memory":"64Mi"}}
           image: "localhost/workspace-dns:0.1.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError

@@ -92,8 +92,9 @@ pool:
 
 manager:
   replicas: 2
+  # A new pod's first lookup waits for a manager, so on a busy node a smaller CPU request delays it.
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    requests: {cpu: 100m, memory: 64Mi}
     limits: {cpu: "1", memory: 512Mi}
   # kubernetes.io/os: linux is always added.
   nodeSelector: {}

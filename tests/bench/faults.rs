@@ -52,10 +52,12 @@ fn first_lookups() {
     let release = Release::install("first", json!({}));
     let shop = release.join("a", "shop");
     release.await_gate("a", &shop);
-    row("First lookups that fail", format!("{} of 100", faults::failed_first_lookups(&shop, 100)));
     release.configure("a", json!({"clients": "Workspace"}));
     becomes(false, || release.kubectl().get("networkpolicy nameserver-a")["spec"]["ingress"][0]["from"].is_null());
-    row("The same with clients: Workspace", format!("{} of 20", faults::failed_first_lookups(&shop, 20)));
+    row(
+        "First lookups that fail with clients: Workspace",
+        format!("{} of 20", faults::failed_first_lookups(&shop, 20)),
+    );
 }
 
 fn api_outage() {

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark fails by panicking")]
 
 mod api;
+mod callers;
 mod faults;
 mod fleet;
 mod gated;
@@ -17,7 +18,7 @@ const PARTS: [(&str, fn()); 13] = [
     ("server", server::cost::run),
     ("mixed", server::mixed::run),
     ("bounds", server::bounds::run),
-    ("callers", server::checked::run),
+    ("callers", callers::run),
     ("soak", server::soak::run),
     ("pool-servers", server::pool::run),
     ("pods", pods::run),

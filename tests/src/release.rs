@@ -108,10 +108,10 @@ impl Release {
             values["pool"]["resources"]["requests"]["cpu"] = json!("5m");
         }
         // Small requests, because every test's pods share one small machine.
-        let fixed = format!(
-            "image.tag={},namespaceSelector={SELECTOR}={},manager.resources.requests.cpu=5m",
-            self.tag, self.home
-        );
+        if values["manager"]["resources"].is_null() {
+            values["manager"]["resources"]["requests"]["cpu"] = json!("5m");
+        }
+        let fixed = format!("image.tag={},namespaceSelector={SELECTOR}={}", self.tag, self.home);
         // An older chart's CRD would take fields away from the other tests.
         let crds = format!("--skip-crds={}", self.tag == "last-release");
         self.helm(

@@ -26,24 +26,12 @@ fn answered(lookups: &[FirstLookup]) -> usize {
     lookups.iter().filter(|lookup| lookup.status == "NOERROR").count()
 }
 
-fn summary(lookups: &[FirstLookup]) -> String {
-    let mut times = Vec::from_iter(lookups.iter().map(|lookup| lookup.milliseconds));
-    times.sort_unstable();
-    let (median, slowest) = (times[times.len() / 2], &times[times.len() - 5..]);
-    format!(
-        "{} of {} first lookups were answered; median {median} ms, slowest {slowest:?}",
-        answered(lookups),
-        times.len()
-    )
-}
-
 #[test]
 #[ignore = "long: `make e2e-long` runs it"]
 fn first_acts_are_answered_for_the_workspace_and_refused_to_another() {
     let (release, [ours, theirs], nameserver) = two_workspaces("first-acts");
     let own = faults::first_lookups(&ours, 200, "");
-    println!("at their own nameserver: {}", summary(&own));
-    println!("at the host's DNS: {}", summary(&faults::first_lookups("default", 100, "")));
+    println!("the workspace's own pods got {} answers in 200 first acts", answered(&own));
     let strangers = faults::first_lookups(&theirs, 200, &nameserver);
     let running = Client::start(&theirs, "running");
     let ask_200_times = || {
