@@ -150,7 +150,8 @@ monitoring:
   dashboardLabels: {grafana_dashboard: "1"}
 
 # One spec-syncer for each item: {workspace: NAME, hostNamespace: NAMESPACE, kubeconfigSecret: SECRET}.
-# The Secret is in this namespace, with the key "kubeconfig". An item may also set replicas (2), resources, extraArgs,
+# The Secret is in this namespace, with the key "kubeconfig". An item may also set replicas (2), extraArgs,
+# resources (default: the manager's, with a request of 20m of CPU),
 # nodeAddress (the IP at which the workspace's API server reaches port 10250, or "pod" for the leading pod's; default: a
 # Service's ClusterIP), and kubeletTLSSecret (with tls.crt and tls.key for that port; default: self-signed).
 syncers: []

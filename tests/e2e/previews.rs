@@ -118,7 +118,7 @@ fn an_isolated_preview_reaches_its_base_and_no_other_preview() {
     let release = Release::install("reach", values);
     let namespaces = ["staging", "one", "two"].map(|id| (id, release.join(id, "shop")));
     for (id, namespace) in &namespaces {
-        release.annotate(namespace, if *id == "staging" { "" } else { "base: staging" });
+        release.annotate(namespace, if *id == "staging" { "{}" } else { "base: staging" });
         host().apply(web_server(namespace, id, if *id == "staging" { "node" } else { "node2" }));
     }
     let pods = namespaces.each_ref().map(|(id, namespace)| Client::running(namespace, id));
@@ -127,7 +127,7 @@ fn an_isolated_preview_reaches_its_base_and_no_other_preview() {
         Vec::from_iter(reached.map(|to| to.name.as_str())).join(" ")
     };
     becomes(["", "staging", "staging"], || pods.each_ref().map(row));
-    release.annotate(&namespaces[2].1, "");
+    release.annotate(&namespaces[2].1, "{}");
     becomes(["", "staging", ""], || pods.each_ref().map(row));
     until(|| within(&namespaces[0].1).ok("get networkpolicies -o yaml"), |policy| !policy.contains(&namespaces[2].1));
 }

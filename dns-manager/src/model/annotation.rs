@@ -28,13 +28,19 @@ pub(crate) fn of_namespace(namespace: &ObjectMeta, flags: &Flags) -> Option<Resu
 
 /// Whether a namespace's annotation, however broken, is meant to enforce a list of outside names.
 pub(crate) fn means_to_enforce(namespace: &ObjectMeta, flags: &Flags) -> bool {
-    let ours = namespace.annotations.iter().flatten().filter(|(key, _)| looks_like_ours(key));
-    // It may be no YAML at all, so it can only be searched.
-    let lines = ours.flat_map(|(_, text)| text.lines());
-    let without_comments = String::from_iter(lines.filter_map(|line| line.split('#').next()));
+    let mut ours = namespace.annotations.iter().flatten().filter(|(key, _)| looks_like_ours(key));
+    flags.permits().allow("outside", &Value::Null) && ours.any(|(_, text)| has_list_to_enforce(text))
+}
+
+/// The text may be no YAML at all, so it can only be searched.
+fn has_list_to_enforce(text: &str) -> bool {
+    let without_comments = Vec::from_iter(text.lines().filter_map(|line| line.split('#').next())).join(",");
     let text = without_comments.to_ascii_lowercase().replace(['"', '\'', ' '], "");
-    let has_list = text.contains("outside:") || text.contains("allow:");
-    has_list && !text.contains("mode:audit") && flags.permits().allow("outside", &Value::Null)
+    let has_key = |key: &str| {
+        let starts_a_word = |(at, _): (usize, &str)| !text[..at].ends_with(|c: char| c.is_alphanumeric() || c == '.');
+        text.match_indices(key).any(starts_a_word)
+    };
+    (has_key("outside:") || has_key("allow:")) && !text.contains("mode:audit")
 }
 
 /// Checks each profile's settings as an annotation's are, and that no tenant can pick its own profile.
@@ -113,7 +119,7 @@ mod tests {
         ] {
             assert_eq!(read_with("", text), Ok(expected.clone()), "{text}");
         }
-        for text in ["{}", "# nothing", "hosts:"] {
+        for text in ["{}", "hosts:"] {
             assert_eq!(read_with("", text), Ok(json!({})), "{text}");
         }
     }
@@ -130,6 +136,8 @@ mod tests {
             ("staging", "map"),
             ("", "it is empty"),
             (" \r\n", "it is empty"),
+            ("null", "it is empty"),
+            ("---\n# nothing", "it is empty"),
             ("outside: {allow: [*.a.example]}", "quote a name that starts with *"),
             ("hosts:\n  *.a.example: a.b", "quote a name that starts with *"),
             ("base: [staging]", "base: "),

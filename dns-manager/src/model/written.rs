@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use dns_gate::WorkspaceDNSSpec;
 use serde::{
     Deserialize, Deserializer,
@@ -16,8 +16,6 @@ pub(super) const LARGEST: usize = 32 << 10;
 
 pub(super) fn parse(text: &str) -> anyhow::Result<WorkspaceDNSSpec> {
     ensure!(text.len() <= LARGEST, "it has {} bytes, and the limit is {LARGEST}", text.len());
-    // As from a variable that is not set. It would clear every setting, and so lift a list of outside names.
-    ensure!(!text.trim().is_empty(), "it is empty; for no settings, remove it or give it {{}}");
     let options = serde_saphyr::options! {
         with_snippet: false,
         budget: serde_saphyr::budget! { max_depth: 8, max_nodes: 4096, max_total_scalar_bytes: 2 * LARGEST },
@@ -27,8 +25,8 @@ pub(super) fn parse(text: &str) -> anyhow::Result<WorkspaceDNSSpec> {
         let hint = if has_bare_wildcard(text) { "; in YAML, quote a name that starts with *" } else { "" };
         anyhow!("{cause}{hint}")
     })?;
-    let mut settings = read.unwrap_or_default().0;
-    // As from a variable that is not set. Without its base, a preview would lack the base's hosts.
+    // These come of a variable that is not set. Taken as they are, they would lift a list or drop a base's hosts.
+    let Some(Written(mut settings)) = read else { bail!("it is empty; for no settings, remove it or give it {{}}") };
     ensure!(settings.get("base") != Some(&Value::Null), "base has no value; name a workspace, or leave it out");
     ensure!(settings.get("outside") != Some(&Value::Null), "outside has no value; give it allow, or leave it out");
     settings.retain(|_, value| !value.is_null());

@@ -126,7 +126,8 @@ spec:
             - {name: kubelet-tls, mountPath: /kubelet-tls, readOnly: true}
             {{- end }}
             - {name: workspace, mountPath: /workspace, readOnly: true}
-          resources: {{ .resources | default $.Values.manager.resources | toJson }}
+          {{- $usual := merge (dict "requests" (dict "cpu" "20m")) ($.Values.manager.resources | default dict) }}
+          resources: {{ .resources | default $usual | toJson }}
           {{- include "workspace-dns.container" $ | nindent 10 }}
           {{- include "workspace-dns.probes" $ | nindent 10 }}
 ---

@@ -115,7 +115,7 @@ impl Tenants {
     fn check_outsiders(&self, sync_target: &str) -> Option<Finding> {
         let misspelt = self.namespaces.iter().filter(|namespace| annotation::stray_label(namespace).is_some());
         let names = misspelt.filter_map(|namespace| namespace.name.as_ref());
-        let fault = "these namespaces are in no workspace, and have a label that looks like one of ours and is none";
+        let fault = "these namespaces are not served, and have a label that looks like one of ours and is none";
         let remedy = format!("correct it; the labels are {} and {}", labels::WORKSPACE, labels::NAMESPACE);
         let outsiders = names.filter(|name| *name != sync_target && !self.members.contains_key(*name));
         Finding::warning(Reason::InvalidMembership, fault, remedy).about_any(outsiders)

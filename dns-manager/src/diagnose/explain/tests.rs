@@ -39,7 +39,8 @@ fn causes(settings: &str, name: &str, reached: &str, code: &str) -> String {
             ..tracer.trace(name, tracer.service_behind(name).map(service))
         }
     };
-    let searches = PodDns::new(Vec::new(), "cluster.local", "shop").searches();
+    let mut searches = PodDns::new(Vec::new(), "cluster.local", "shop").searches().to_vec();
+    searches.push("node.internal".into());
     let steps: Vec<_> = search::path(name, &searches).unwrap().iter().map(step).collect();
     let verdict = verdict::of(&steps, RecordType::A).unwrap();
     let denial = verdict::denial_beside(&verdict, &steps);
@@ -80,8 +81,9 @@ fn a_denied_name_is_called_so_with_or_without_its_last_dot() {
         ("Hide", "pypi.org.", "NameDenied"),
         ("Hide", "pypi.org", "UnmappedNamespace NameDenied"),
         ("Hide", "nope.shop", "MissingService"),
+        ("Hide", "nope.listed.example", "NoSuchName"),
     ] {
-        let settings = json!({"outside": {}, "unmapped": unmapped}).to_string();
+        let settings = json!({"outside": {"allow": ["*.listed.example"]}, "unmapped": unmapped}).to_string();
         assert_eq!(causes(&settings, name, "", "NXDOMAIN"), expected, "{name} {unmapped}");
     }
 }

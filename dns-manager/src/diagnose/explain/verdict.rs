@@ -14,7 +14,9 @@ pub(super) fn denial_beside(verdict: &Finding, steps: &[Step]) -> Option<Finding
     if !verdict.is(Reason::UnmappedNamespace) && !verdict.is(Reason::NoSuchName) {
         return None;
     }
-    steps.iter().filter_map(|step| step.fault.as_ref()).find(|fault| fault.is(Reason::NameDenied)).cloned()
+    // Every other step has a search domain added, which may be a node's and so outside too.
+    let as_typed = steps.iter().min_by_key(|step| step.name.len())?;
+    as_typed.fault.clone().filter(|fault| fault.is(Reason::NameDenied))
 }
 
 /// Judges the name that the asker most likely meant, of all those tried. In a tie, the last.

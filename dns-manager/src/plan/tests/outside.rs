@@ -25,8 +25,10 @@ fn a_list_that_cannot_be_read_keeps_the_last_good_one_or_else_allows_nothing() {
     let broken = "outside:\n  allow: [*.a.example]";
     assert_eq!(Trial::ready("").annotate_with(broken).list().unwrap(), "");
     assert_eq!(Trial::ready("").annotate_with("outsde: {allow: [a.example]}").list().unwrap(), "");
+    assert_eq!(Trial::ready("").annotate_with("hosts: {shallow: mock}").list(), None);
     let mut misspelt = Trial::ready("");
-    let annotations = json!({"workspace-dns.dev/setting": "outside: {allow: [a.example]}"});
+    let audit = "outside: {mode: Audit}";
+    let annotations = json!({"workspace-dns.dev/setting": "outside: {}", "workspacedns.dev/settings-old": audit});
     misspelt.cluster.namespace("h1", "a", "shop", json!({"annotations": annotations}));
     assert_eq!(misspelt.list().unwrap(), "");
     assert!(misspelt.condition("AnnotationAccepted").message.contains("every outside name is denied"));

@@ -61,11 +61,12 @@ impl HostDns {
             if agents.contains(&NodeAgentRow::Aws) {
                 addresses.extend(service.addresses.iter().map(on_port_53));
             }
-            for slice in cluster.slices(namespace, name).await?.into_iter().filter_map(SliceRow::new) {
-                let others = slice.behind(&service, 53).into_iter().filter(|(_, is_pod)| !is_pod);
-                not_pods.extend(others.map(|(server, _)| server));
-            }
-            if !service.selector.is_empty() {
+            if service.selector.is_empty() {
+                for slice in cluster.slices(namespace, name).await?.into_iter().filter_map(SliceRow::new) {
+                    let others = slice.behind(&service, 53).into_iter().filter(|(_, is_pod)| !is_pod);
+                    not_pods.extend(others.map(|(server, _)| server));
+                }
+            } else {
                 let ports = service.ports.iter().filter(|port| port.port == 53).map(target).collect();
                 let behind = ServicePods { namespace: namespace.clone(), selector: service.selector, ports };
                 let pods = running_pods(cluster, &behind).await?;
