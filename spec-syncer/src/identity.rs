@@ -68,7 +68,7 @@ pub(crate) enum Stranger {
 }
 
 /// What comparing the workspace with the host namespace's record has shown.
-pub(crate) enum Verdict {
+pub(crate) enum Comparison {
     Same(WorkspaceUid),
     Stranger(Stranger),
 }
@@ -91,7 +91,7 @@ enum Copies {
 
 impl Identity<'_> {
     /// Compares the workspace with the record. A missing record is written, unless something speaks against it.
-    pub(crate) async fn check(&self) -> kube::Result<Verdict> {
+    pub(crate) async fn check(&self) -> kube::Result<Comparison> {
         let records = Api::<ConfigMap>::namespaced(self.host.clone(), &self.target.host_namespace);
         let uid = WorkspaceUid::read(self.workspace_names).await?;
         if let Some(record) = records.get_opt(RECORD).await? {
@@ -104,21 +104,23 @@ impl Identity<'_> {
         // Another replica may meanwhile have written the record, and then registered the Node.
         Ok(match records.get_opt(RECORD).await? {
             Some(record) => self.compare(record, uid),
-            None => Verdict::Stranger(stranger),
+            None => Comparison::Stranger(stranger),
         })
     }
 
-    fn compare(&self, record: ConfigMap, uid: WorkspaceUid) -> Verdict {
+    fn compare(&self, record: ConfigMap, uid: WorkspaceUid) -> Comparison {
         let namespace = self.target.host_namespace.clone();
         let mut data = record.data.unwrap_or_default();
         let recorded = data.remove(UID).unwrap_or_default();
         if recorded != uid.0 {
-            return Verdict::Stranger(Stranger::Recorded { namespace, recorded, found: uid.0 });
+            return Comparison::Stranger(Stranger::Recorded { namespace, recorded, found: uid.0 });
         }
         let given = self.target.workspace.to_string();
         match data.remove(ID) {
-            Some(recorded) if recorded != given => Verdict::Stranger(Stranger::Renamed { namespace, recorded, given }),
-            _ => Verdict::Same(uid),
+            Some(recorded) if recorded != given => {
+                Comparison::Stranger(Stranger::Renamed { namespace, recorded, given })
+            }
+            _ => Comparison::Same(uid),
         }
     }
 

@@ -7,6 +7,7 @@
 //! Nothing is synced until `standing` has found the `rights` and the workspace's `identity` in order. What a tenant can
 //! write is read through `skim`.
 
+mod fitness;
 mod host_events;
 mod host_namespace;
 mod hosts_file;
@@ -27,7 +28,6 @@ mod renaming;
 mod rights;
 mod secret_use;
 mod skim;
-mod standing;
 mod start;
 mod status;
 mod storage_classes;

@@ -10,8 +10,8 @@ use prometheus_client::{
 };
 
 use crate::{
+    fitness::Fitness,
     kind::{Kind, SourceKey},
-    standing::Standing,
 };
 
 const WRONG_WORKSPACE: &str = "Whether the host namespace serves another workspace";
@@ -50,9 +50,9 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn refresh(&self, is_gate_open: bool, standing: &Standing) -> &Registry {
-        self.missing_rights.set(if let Standing::Lacking(rights) = standing { rights.len() as i64 } else { 0 });
-        self.wrong_workspace.set(matches!(standing, Standing::Stranger(_)).into());
+    pub(crate) fn refresh(&self, is_gate_open: bool, fitness: &Fitness) -> &Registry {
+        self.missing_rights.set(if let Fitness::Lacking(rights) = fitness { rights.len() as i64 } else { 0 });
+        self.wrong_workspace.set(matches!(fitness, Fitness::Stranger(_)).into());
         self.orphaned_claims.set(self.orphans.lock().len() as i64);
         self.gate_open.set(is_gate_open.into());
         &self.registry

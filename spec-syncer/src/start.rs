@@ -18,14 +18,15 @@ use tokio::sync::watch;
 use tracing::info;
 
 use crate::{
-    Options, host_namespace,
+    Options,
+    fitness::{self, Fitness},
+    host_namespace,
     kubelet::Kubelet,
     metrics::Metrics,
     names::LEASE,
     node::Endpoint,
     relay,
     skim::{self, shape},
-    standing::{self, Standing},
     sync::Syncer,
     term,
     translate::Target,
@@ -42,7 +43,7 @@ struct Process {
     host: Config,
     gate: Gate,
     metrics: Arc<Metrics>,
-    standing: watch::Sender<Standing>,
+    fitness: watch::Sender<Fitness>,
 }
 
 /// Syncs until SIGTERM or SIGINT.
@@ -111,15 +112,7 @@ impl Process {
 
         info!(workspace = options.workspace, host_namespace = target.host_namespace, "starting");
         let gate = Gate::watch(client, &target.sync_target_namespace, &target.workspace);
-        Ok(Self {
-            options,
-            target,
-            workspace,
-            host,
-            gate,
-            metrics: Metrics::new().into(),
-            standing: Default::default(),
-        })
+        Ok(Self { options, target, workspace, host, gate, metrics: Metrics::new().into(), fitness: Default::default() })
     }
 
     /// What every replica does.
@@ -140,7 +133,7 @@ impl Process {
         };
         tokio::select! {
             never = http::serve(connections::listen(options.http_listen)?, self.clone()) => Ok(never),
-            never = standing::follow(options, &self.target, &workspace, &host, &self.standing) => Ok(never),
+            never = fitness::follow(options, &self.target, &workspace, &host, &self.fitness) => Ok(never),
             ended = kubelet => ended,
             ended = relay => ended,
         }
@@ -148,13 +141,13 @@ impl Process {
 
     /// A replica that cannot sync must not keep the lease from one that can.
     async fn campaign(&self, candidate: &mut Candidate) -> Infallible {
-        let mut standing = self.standing.subscribe();
+        let mut fitness = self.fitness.subscribe();
         loop {
             // These waits fail only without a sender, and we hold that.
-            let _ = standing.wait_for(|standing| standing.fit().is_ok()).await;
+            let _ = fitness.wait_for(|fitness| fitness.fit().is_ok()).await;
             tokio::select! {
                 never = candidate.campaign() => match never {},
-                _ = standing.wait_for(|standing| standing.fit().is_err()) => {}
+                _ = fitness.wait_for(|fitness| fitness.fit().is_err()) => {}
             }
         }
     }
@@ -167,14 +160,14 @@ impl Process {
         };
         let workspace = client::guarded(self.workspace.clone(), permit.clone())?;
         let host = client::guarded(self.host.clone(), permit)?;
-        let mut standing = self.standing.subscribe();
+        let mut fitness = self.fitness.subscribe();
         loop {
             if let Some(leadership) = &leadership {
                 leadership.gained().await;
             }
-            let fit = standing.borrow_and_update().fit().cloned();
+            let fit = fitness.borrow_and_update().fit().cloned();
             let Ok(workspace_uid) = fit else {
-                standing.changed().await?;
+                fitness.changed().await?;
                 continue;
             };
             let syncer = Syncer {
@@ -201,7 +194,7 @@ impl Process {
             tokio::select! {
                 ended = term::run(&syncer, self.endpoint()) => return ended,
                 () = lost => info!("no longer leads"),
-                _ = standing.changed() => {}
+                _ = fitness.changed() => {}
             }
             self.metrics.end_term();
         }
@@ -218,11 +211,11 @@ impl Process {
 
 impl http::Observed for Process {
     fn ready(&self) -> Result<(), &'static str> {
-        self.standing.borrow().fit().map(drop)
+        self.fitness.borrow().fit().map(drop)
     }
 
     fn metrics(&self) -> &Registry {
-        self.metrics.refresh(self.gate.check(&self.target.host_namespace).is_ok(), &self.standing.borrow())
+        self.metrics.refresh(self.gate.check(&self.target.host_namespace).is_ok(), &self.fitness.borrow())
     }
 }
 

@@ -1,32 +1,19 @@
-//! The chart's alerts and dashboard, with Prometheus's own programs.
+//! The chart's dashboard, with a Prometheus that scrapes real pods.
 
 use std::process::{Command, Stdio};
 
 use workspace_dns_tests::*;
 
 /// The chart's object of this kind, for a release in `namespace`.
-fn rendered(namespace: &str, kind: &str) -> Value {
+pub(crate) fn rendered(namespace: &str, kind: &str) -> Value {
     let values = "monitoring.alerts=true,monitoring.podMonitor=true,monitoring.dashboard=true";
     let all = sh(&format!("helm template manifests/chart -n {namespace} --set {values}")).ok();
     let object = all.split("\n---\n").find(|object| object.contains(&format!("\nkind: {kind}\n")));
     serde_saphyr::from_str(object.unwrap()).unwrap()
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
-}
-
-#[test]
-fn each_alert_fires_for_its_fault_and_names_the_workspace() {
-    let folder = tempfile::tempdir().unwrap();
-    let rules = rendered("home", "PrometheusRule")["spec"].take();
-    let cases = include_str!("alerts.yaml");
-    for rule in items(&rules["groups"][0]["rules"]) {
-        assert!(cases.contains(&format!("alertname: {}\n", text(&rule["alert"]))), "{rule} has no test");
-    }
-    std::fs::write(folder.path().join("rules.yaml"), rules.to_string()).unwrap();
-    std::fs::write(folder.path().join("cases.yaml"), cases).unwrap();
-    sh(&format!("promtool test rules {}/cases.yaml", folder.path().display())).ok();
 }
 
 /// Scrapes as the Prometheus Operator would for the chart's PodMonitor.

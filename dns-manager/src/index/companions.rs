@@ -8,7 +8,7 @@ use super::Index;
 use crate::model::{
     names::CompanionNames,
     object::Kind,
-    snapshot::{NamespacePolicies, Namespaces, Standing},
+    snapshot::{NamespacePolicies, Namespaces, Tenure},
 };
 
 impl Index {
@@ -24,21 +24,21 @@ impl Index {
         if !self.flags.network.companion_policies {
             return Vec::new();
         }
-        let members = namespaces.members.iter().map(|member| (member.host(), Standing::Member));
+        let members = namespaces.members.iter().map(|member| (member.host(), Tenure::Member));
         let has_companions = |namespace: &&String| {
             let names = self.companion_names(id, namespace);
             table.in_namespace(namespace).any(|(name, _)| names.includes(name))
         };
-        let former = namespaces.former.iter().filter(has_companions).map(|name| (name.as_str(), Standing::Former));
+        let former = namespaces.former.iter().filter(has_companions).map(|name| (name.as_str(), Tenure::Former));
 
         let mut all = Vec::new();
-        for (namespace, standing) in members.chain(former) {
+        for (namespace, tenure) in members.chain(former) {
             if table.in_namespace(namespace).next().is_none() {
                 continue;
             }
             let mut found = NamespacePolicies {
                 namespace: namespace.to_owned(),
-                standing,
+                tenure,
                 is_terminating: self.namespace(namespace).is_none_or(|row| row.precedence.terminating),
                 names: self.companion_names(id, namespace),
                 tenants: Vec::new(),

@@ -28,7 +28,7 @@ use crate::model::{
     object::{Desired, Kind, Live},
     pool::Seat,
     problem::{Problem, Reason, Remedy},
-    snapshot::{Nameserver, NamespacePolicies, Standing},
+    snapshot::{Nameserver, NamespacePolicies, Tenure},
     undone::{Interference, Undone},
 };
 
@@ -76,15 +76,15 @@ impl<'a> CompanionInputs<'a> {
         let mut unasked = Vec::new();
         for found in self.policies {
             let has_clients = self.attempts.with_clients.as_ref().map(|all| all.contains(&found.namespace));
-            match (found.standing, has_clients) {
-                (Standing::Member, _) => plan.refusals.extend(self.keep(found, seat, changes)),
+            match (found.tenure, has_clients) {
+                (Tenure::Member, _) => plan.refusals.extend(self.keep(found, seat, changes)),
                 // A pod that stayed behind asks the nameserver for as long as it runs.
-                (Standing::Former, Some(true)) => {
+                (Tenure::Former, Some(true)) => {
                     plan.refusals.extend(self.keep(found, seat, changes));
                     plan.recheck = Some(FORMER_RECHECK);
                 }
-                (Standing::Former, None) => unasked.push(found.namespace.clone()),
-                (Standing::Former, Some(false)) => delete_others(found, &BTreeSet::new(), changes),
+                (Tenure::Former, None) => unasked.push(found.namespace.clone()),
+                (Tenure::Former, Some(false)) => delete_others(found, &BTreeSet::new(), changes),
             }
         }
         if !unasked.is_empty() {

@@ -69,22 +69,22 @@ pub(super) fn has_asked_all(nameserver: &Nameserver) -> bool {
 
 /// What the reports add up to.
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Freshness {
     Current,
     /// A pod has yet to be asked, or to catch up.
     Pending,
     Faulty(Problem),
 }
 
-pub(super) fn verdict(nameserver: &Nameserver) -> Verdict {
+pub(super) fn assess(nameserver: &Nameserver) -> Freshness {
     let lasting =
         reports(nameserver).filter_map(|(pod, report)| Some((report.filter(|report| report.lasting)?.fault?.0, pod)));
     match lasting.min_by_key(|(fault, _)| *fault) {
-        Some((fault, pod)) => Verdict::Faulty(problem(fault, pod)),
+        Some((fault, pod)) => Freshness::Faulty(problem(fault, pod)),
         None if reports(nameserver).all(|(_, report)| report.is_some_and(|report| report.fault.is_none())) => {
-            Verdict::Current
+            Freshness::Current
         }
-        None => Verdict::Pending,
+        None => Freshness::Pending,
     }
 }
 
@@ -139,11 +139,11 @@ mod tests {
             Report::default().next(status.as_ref(), &published, at(0)).next(status.as_ref(), &published, at(seconds));
         nameserver.reports = Reports::from([("p".into(), report)]).into();
         assert!(!needs_asking(&nameserver));
-        let verdict = match verdict(&nameserver) {
-            Verdict::Faulty(problem) => problem.reason.to_string(),
-            verdict => format!("{verdict:?}"),
+        let found = match assess(&nameserver) {
+            Freshness::Faulty(problem) => problem.reason.to_string(),
+            other => format!("{other:?}"),
         };
-        (confirms(&nameserver, &shop), verdict)
+        (confirms(&nameserver, &shop), found)
     }
 
     #[test]
@@ -153,7 +153,7 @@ mod tests {
         };
         let current = &[("shop", "h1")][..];
         let old = &[("data", "h2")][..];
-        for (case, seconds, status, confirmed, verdict) in [
+        for (case, seconds, status, confirmed, expected) in [
             ("current", 10, reply(current, Some(30)), true, "Current"),
             ("lagging", 9, reply(old, Some(0)), false, "Pending"),
             ("behind", 10, reply(old, Some(0)), false, "Behind"),
@@ -162,7 +162,7 @@ mod tests {
             ("not reached yet", 0, None, true, "Pending"),
             ("out of reach", 10, None, true, "Unconfirmed"),
         ] {
-            assert_eq!(after(seconds, status), (confirmed, verdict.to_owned()), "{case}");
+            assert_eq!(after(seconds, status), (confirmed, expected.to_owned()), "{case}");
         }
     }
 }

@@ -1,12 +1,14 @@
 //! A workspace's move from its own pods to a pool, or back. Its address stays, and no lookup is lost.
 //!
-//! The [`Phase`] is first observed, from the cluster's objects alone, and only then acted on. So a new leader carries
-//! on where the last one stopped, and a move may be reversed at any point. `follow_settings` in
-//! `objects.rs` makes the writes that a phase calls for. Both back ends follow the mapping all the while.
+//! The [`Phase`] is first observed, from the cluster's objects and the free turns, and only then acted on. So a new
+//! leader carries on where the last one stopped, and a move may be reversed at any point. `follow_settings` in
+//! `objects.rs` makes the writes that a phase calls for. Both back ends follow the mapping, which is the table of the
+//! workspace's names in its ConfigMap, all the while.
 //!
 //! - A **back end** is the pods that the Service can lead to: the workspace's dedicated pods, or a pool's.
 //! - A **seat** is a pool and a port in it. The workspace claims one on its ConfigMap, and holds it once the pool's
-//!   ledger grants it.
+//!   ledger, which is the pool's own ConfigMap, grants it.
+//! - A **companion** is the NetworkPolicy that we keep beside a tenant's, to let its pods reach the back end.
 //! - A **turn** is one of the few places for workspaces that move or upgrade at once. It bounds the harm of a bad new
 //!   back end, so it ends as soon as that back end serves.
 //! - A back end whose Deployment is new must also **soak**: run for `rolloutSoakSeconds` without a crash.

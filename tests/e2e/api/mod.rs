@@ -3,6 +3,7 @@
 //! The chart is installed, and the manager runs as a process with the chart's arguments and rights. No nameserver ever
 //! turns ready here, and the API server cannot reach the webhook.
 
+mod alerts;
 mod chart;
 mod cleanup;
 mod command_line;

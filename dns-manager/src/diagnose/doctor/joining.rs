@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use super::{
     mesh::Meshes,
-    scope::{Candidates, Place, Scope},
+    scope::{Candidates, Scope, Site},
 };
 use crate::{
     diagnose::finding::Finding,
@@ -32,7 +32,7 @@ pub(super) struct Joining {
 }
 
 impl Joining {
-    pub(super) fn examine(&mut self, pod: &Pod, place: &Place, host_dns: &[IpAddr]) {
+    pub(super) fn examine(&mut self, pod: &Pod, site: &Site, host_dns: &[IpAddr]) {
         let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
         let mut owners = pod.owner_references().iter();
         let is_replaced =
@@ -46,7 +46,7 @@ impl Joining {
         };
         group.push(name);
         // Forwarding is only a stage of adoption, so we say what happens at its end.
-        let mut settings = place.settings.clone();
+        let mut settings = site.settings.clone();
         settings.server.unmapped = Unmapped::Hide;
         self.meshes.examine(pod, &settings);
     }
@@ -83,7 +83,7 @@ pub(super) fn extent(scope: &Scope, candidates: Candidates<'_>) -> Vec<Finding> 
     const ASK: &str = "run `dns-manager doctor --selector LABELS` for the namespaces that are to join";
     let nothing = |fault: &str, remedy: &str| vec![Finding::warning(Reason::NoNamespaceExamined, fault, remedy)];
     let message = match candidates {
-        Candidates::None if scope.places.is_empty() => {
+        Candidates::None if scope.sites.is_empty() => {
             return nothing("no namespace is a member yet, so no pod and no policy was checked", ASK);
         }
         Candidates::None => return Vec::new(),
@@ -101,9 +101,8 @@ pub(super) fn extent(scope: &Scope, candidates: Candidates<'_>) -> Vec<Finding> 
         Candidates::Picked(_) => "the findings below say what joining would do to",
         Candidates::Likely => "the findings below say what joining would do to these, of which --selector picks some",
     };
-    let named = |is_meant: fn(&Place) -> bool| {
-        scope.candidates().filter(move |(_, place)| is_meant(place)).map(|(name, _)| name)
-    };
+    let named =
+        |is_meant: fn(&Site) -> bool| scope.candidates().filter(move |(_, site)| is_meant(site)).map(|(name, _)| name);
     let unmarked = "no mark says which workspace these would join, so each is taken for a workspace of its own";
     let served = "these are members already, and are also checked for the names in their pods' settings";
     let system = Finding::error(
@@ -112,10 +111,10 @@ pub(super) fn extent(scope: &Scope, candidates: Candidates<'_>) -> Vec<Finding> 
         "leave that namespace out",
     );
     let findings = [
-        Finding::ok("Joining", message).about_any(named(|place| !place.is_served)),
-        Finding::ok("Unmarked", unmarked).about_any(named(|place| !place.is_marked)),
-        Finding::ok("Joined", served).about_any(named(|place| place.is_served)),
-        system.about_any(named(|place| !place.is_served).filter(|name| *name == "kube-system")),
+        Finding::ok("Joining", message).about_any(named(|site| !site.is_served)),
+        Finding::ok("Unmarked", unmarked).about_any(named(|site| !site.is_marked)),
+        Finding::ok("Joined", served).about_any(named(|site| site.is_served)),
+        system.about_any(named(|site| !site.is_served).filter(|name| *name == "kube-system")),
     ];
     findings.into_iter().flatten().collect()
 }
@@ -141,8 +140,8 @@ mod tests {
             let owners = json!([{"apiVersion": "v1", "kind": owner, "name": "o", "uid": "u", "controller": true}]);
             let pod = json!({"metadata": {"namespace": "h", "name": "p", "ownerReferences": owners}, "spec": spec});
             let mut joining = Joining::default();
-            let place = Place::for_test("h", "shop", "--unmapped=forward");
-            joining.examine(&serde_json::from_value(pod).unwrap(), &place, &[[10, 96, 0, 10].into()]);
+            let site = Site::for_test("h", "shop", "--unmapped=forward");
+            joining.examine(&serde_json::from_value(pod).unwrap(), &site, &[[10, 96, 0, 10].into()]);
             let findings = joining.findings();
             assert_eq!(Vec::from_iter(findings.iter().map(|found| found.cause.as_str())).join(" "), causes, "{spec}");
             assert_eq!(findings[0].objects, ["h/p"]);
@@ -154,7 +153,7 @@ mod tests {
     fn examining_no_namespace_is_never_an_all_clear() {
         let selector = Default::default();
         for candidates in [Candidates::None, Candidates::Likely, Candidates::Picked(&selector)] {
-            let findings = extent(&Scope { places: Default::default() }, candidates);
+            let findings = extent(&Scope { sites: Default::default() }, candidates);
             assert!(matches!(&findings[..], [only] if only.is(Reason::NoNamespaceExamined)), "{findings:?}");
         }
     }

@@ -30,7 +30,7 @@ pub(super) enum Candidates<'a> {
 }
 
 /// A host namespace, and the workspace that it has or would have.
-pub(super) struct Place {
+pub(super) struct Site {
     pub(super) labels: BTreeMap<String, String>,
     pub(super) workspace: Workspace,
     /// What the workspace calls it.
@@ -50,7 +50,7 @@ pub(super) struct Place {
 
 pub(super) struct Scope {
     /// By host namespace.
-    pub(super) places: BTreeMap<String, Place>,
+    pub(super) sites: BTreeMap<String, Site>,
 }
 
 impl Scope {
@@ -58,7 +58,7 @@ impl Scope {
         // A candidate's marks count, even if the manager's own selector does not pick it yet.
         let mut by_marks = flags.rules.clone();
         by_marks.namespace_selector = Selector::default();
-        let place = |namespace: &ObjectMeta| {
+        let site = |namespace: &ObjectMeta| {
             let host = namespace.name.as_ref().filter(|name| *name != sync_target)?;
             let labels = namespace.labels.clone().unwrap_or_default();
             let is_member = tenants.members.contains_key(host);
@@ -80,7 +80,7 @@ impl Scope {
             };
             let resource = tenants.resources.get(workspace.id.as_str()).filter(|_| is_marked);
             let spec = resource.map(|resource| tenants.spec_of(resource)).unwrap_or_default();
-            let place = Place {
+            let site = Site {
                 labels,
                 workspace,
                 name,
@@ -96,13 +96,13 @@ impl Scope {
                     .flat_map(|status| status.nameservers.clone())
                     .collect(),
             };
-            Some((host.clone(), place))
+            Some((host.clone(), site))
         };
-        Self { places: tenants.namespaces.iter().filter_map(place).collect() }
+        Self { sites: tenants.namespaces.iter().filter_map(site).collect() }
     }
 
-    pub(super) fn candidates(&self) -> impl Iterator<Item = (&String, &Place)> {
-        self.places.iter().filter(|(_, place)| place.is_candidate)
+    pub(super) fn candidates(&self) -> impl Iterator<Item = (&String, &Site)> {
+        self.sites.iter().filter(|(_, site)| site.is_candidate)
     }
 }
 
@@ -117,7 +117,7 @@ fn seat_of(resource: &WorkspaceDNS) -> Option<Seat> {
 }
 
 #[cfg(test)]
-impl Place {
+impl Site {
     /// The host namespace `host`, which is about to join workspace `a` as `name`.
     pub(super) fn for_test(host: &str, name: &str, flags: &str) -> Self {
         Self {

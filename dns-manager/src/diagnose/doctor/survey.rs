@@ -21,7 +21,7 @@ use crate::{
 };
 
 pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants, scope: &Scope) -> Outcome {
-    if scope.places.is_empty() {
+    if scope.sites.is_empty() {
         return Outcome::default();
     }
     let mut findings = Vec::new();
@@ -34,14 +34,14 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants, s
     let mut clients = Clients::default();
     let mut joining = Joining::default();
     let examine = |pod: Pod| {
-        let place = scope.places.get(&pod.namespace()?)?;
+        let site = scope.sites.get(&pod.namespace()?)?;
         if pod.metadata.deletion_timestamp.is_none() {
             clients.add(&pod);
-            if place.is_candidate {
+            if site.is_candidate {
                 mentions.add(&pod);
             }
-            if !place.is_served {
-                joining.examine(&pod, place, &host_dns);
+            if !site.is_served {
+                joining.examine(&pod, site, &host_dns);
             }
         }
         None::<()>

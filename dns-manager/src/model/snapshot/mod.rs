@@ -20,7 +20,7 @@ pub(crate) use self::{
     declared::Declared,
     nameserver::{Nameserver, Seating},
     namespaces::{Base, BaseHosts, Member, Namespaces},
-    policies::{NamespacePolicies, Standing},
+    policies::{NamespacePolicies, Tenure},
 };
 use super::{
     backend::{Backend, Endpoints, Traffic},

@@ -10,7 +10,7 @@ use crate::model::{
 /// What one workspace's companions in one namespace are planned from.
 pub(crate) struct NamespacePolicies {
     pub(crate) namespace: String,
-    pub(crate) standing: Standing,
+    pub(crate) tenure: Tenure,
     /// A namespace that is being deleted takes no new objects.
     pub(crate) is_terminating: bool,
     pub(crate) names: CompanionNames,
@@ -23,7 +23,7 @@ pub(crate) struct NamespacePolicies {
 
 /// What a namespace is to a workspace.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Standing {
+pub(crate) enum Tenure {
     Member,
     /// It has left, and its pods may still ask the nameserver.
     Former,

@@ -23,7 +23,7 @@ pub(super) use self::ready::serving_since;
 use self::{conditions::Conditions, up_to_date::Upgrade};
 use super::{
     callers,
-    freshness::{self, Verdict},
+    freshness::{self, Freshness},
     inputs, isolation, live_settings,
     moving::Phase,
     objects::ObjectsPlan,
@@ -84,10 +84,10 @@ fn conditions(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Ti
     conditions.set(RECONCILED, "Reconciled", Problem::summary(&unreconciled));
     conditions.set(MAPPING_COMPLETE, "Complete", Problem::summary(&plan.names.problems));
     conditions.set(UP_TO_DATE, "Current", outdated(snapshot, plan, &refusals, now));
-    match freshness::verdict(nameserver) {
-        Verdict::Faulty(problem) => conditions.set(MAPPING_CURRENT, "Current", Some(problem)),
-        Verdict::Pending if declared.condition(MAPPING_CURRENT).is_some() => conditions.renew(MAPPING_CURRENT),
-        Verdict::Pending | Verdict::Current => conditions.set(MAPPING_CURRENT, "Current", None),
+    match freshness::assess(nameserver) {
+        Freshness::Faulty(problem) => conditions.set(MAPPING_CURRENT, "Current", Some(problem)),
+        Freshness::Pending if declared.condition(MAPPING_CURRENT).is_some() => conditions.renew(MAPPING_CURRENT),
+        Freshness::Pending | Freshness::Current => conditions.set(MAPPING_CURRENT, "Current", None),
     }
     if installation.admission != Admission::Off {
         let census = memory.attempts.census.as_ref();

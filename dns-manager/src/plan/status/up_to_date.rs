@@ -13,7 +13,7 @@ use crate::{
         snapshot::Nameserver,
     },
     plan::{
-        freshness::{self, Verdict},
+        freshness::{self, Freshness},
         rollout,
     },
 };
@@ -50,8 +50,8 @@ fn why_not_switched(nameserver: &Nameserver, refusals: &[Problem], now: Timestam
             return latest_crash(backend).cloned();
         }
     }
-    match freshness::verdict(nameserver) {
-        Verdict::Faulty(problem) if !freshness::all_hold_the_mapping(nameserver, mode) => Some(problem),
+    match freshness::assess(nameserver) {
+        Freshness::Faulty(problem) if !freshness::all_hold_the_mapping(nameserver, mode) => Some(problem),
         _ => None,
     }
 }

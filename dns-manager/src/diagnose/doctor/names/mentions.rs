@@ -64,9 +64,9 @@ impl Mentions {
         let (Some(spec), Some(_)) = (&pod.spec, DnsChoice::of(pod)) else { return };
         let namespace = pod.namespace().unwrap_or_default();
         let found = self.found.entry(namespace.clone()).or_default();
-        let mut note = |mentions: BTreeSet<Mention>, place: String| {
+        let mut note = |mentions: BTreeSet<Mention>, site: String| {
             for mention in mentions {
-                found.entry(mention).or_default().insert(place.clone());
+                found.entry(mention).or_default().insert(site.clone());
             }
         };
         let of_pod = |part: &str| format!("pod {namespace}/{} ({part})", pod.name_any());

@@ -16,7 +16,7 @@ use kube::{ResourceExt, api::ListParams};
 
 use self::mentions::Form;
 pub(super) use self::mentions::Mentions;
-use super::scope::{Place, Scope};
+use super::scope::{Scope, Site};
 use crate::{
     diagnose::{
         Cluster,
@@ -56,25 +56,25 @@ fn findings(
     services: &Services,
     mentions: &Mentions,
 ) -> Vec<Finding> {
-    let mut workspaces = BTreeMap::<(bool, &WorkspaceId), Vec<(&String, &Place)>>::new();
-    for (namespace, place) in &scope.places {
-        workspaces.entry((place.is_marked, &place.workspace.id)).or_default().push((namespace, place));
+    let mut workspaces = BTreeMap::<(bool, &WorkspaceId), Vec<(&String, &Site)>>::new();
+    for (namespace, site) in &scope.sites {
+        workspaces.entry((site.is_marked, &site.workspace.id)).or_default().push((namespace, site));
     }
     let aliases = Vec::from_iter(services.iter().filter_map(|(name, target)| Some((name, target.as_ref()?))));
     let mut findings = Vec::new();
-    for places in workspaces.values() {
-        let Some((_, first)) = places.first() else { continue };
+    for sites in workspaces.values() {
+        let Some((_, first)) = sites.first() else { continue };
         let record = records.get(&first.workspace.object_name).filter(|_| first.is_marked);
-        let workspace = Workspace { view: view(places, first, record, host_zone), first, scope, services };
+        let workspace = Workspace { view: view(sites, first, record, host_zone), first, scope, services };
         let hides_now =
-            first.settings.server.unmapped == Unmapped::Hide && places.iter().any(|(_, place)| place.is_served);
-        if hides_now || places.iter().any(|(_, place)| place.is_candidate) {
+            first.settings.server.unmapped == Unmapped::Hide && sites.iter().any(|(_, site)| site.is_served);
+        if hides_now || sites.iter().any(|(_, site)| site.is_candidate) {
             let hidden = workspace.hidden_targets(&aliases);
             findings.extend(hidden.into_iter().map(|finding| finding.only_warning_if(!hides_now)));
         }
-        for (namespace, place) in places {
+        for (namespace, site) in sites {
             let mentioned = mentions.found.get(*namespace).into_iter().flatten();
-            let hidden = mentioned.filter(|((name, form), _)| workspace.loses(name, *form, place));
+            let hidden = mentioned.filter(|((name, form), _)| workspace.loses(name, *form, site));
             findings.extend(hidden.map(|((name, _), found_in)| workspace.for_mention(name).about(found_in)));
         }
     }
@@ -82,9 +82,9 @@ fn findings(
 }
 
 /// What a workspace sees once its candidates have joined, and all else is hidden.
-fn view(places: &[(&String, &Place)], first: &Place, record: Option<&Record>, host_zone: &Zone) -> View {
+fn view(sites: &[(&String, &Site)], first: &Site, record: Option<&Record>, host_zone: &Zone) -> View {
     let shares = first.settings.shares.iter().map(|share| (share.workspace().as_str(), share.host().as_str()));
-    let own = places.iter().map(|(namespace, place)| (place.name.as_str(), namespace.as_str()));
+    let own = sites.iter().map(|(namespace, site)| (site.name.as_str(), namespace.as_str()));
     let published =
         record.into_iter().flat_map(|record| &record.entries).map(|(name, host)| (name.as_str(), host.as_str()));
     // Of two entries for one name, the later stays.
@@ -102,7 +102,7 @@ fn view(places: &[(&String, &Place)], first: &Place, record: Option<&Record>, ho
 struct Workspace<'a> {
     view: View,
     /// Any of its namespaces, for what they have in common.
-    first: &'a Place,
+    first: &'a Site,
     scope: &'a Scope,
     services: &'a Services,
 }
@@ -133,7 +133,7 @@ impl Workspace<'_> {
     }
 
     /// Whether a name that a pod of `place` has would lead nowhere.
-    fn loses(&self, name: &ServiceName, form: Form, place: &Place) -> bool {
+    fn loses(&self, name: &ServiceName, form: Form, site: &Site) -> bool {
         let exists = self.services.contains_key(name);
         if (form == Form::Short && !exists) || name.to_string() == CLUSTER_DNS {
             return false;
@@ -146,7 +146,7 @@ impl Workspace<'_> {
             .view
             .service_of(&lookup.host_name)
             .and_then(|(namespace, service)| ServiceName::new(namespace, service));
-        exists && !place.is_served && !reached.is_some_and(|reached| self.services.contains_key(&reached))
+        exists && !site.is_served && !reached.is_some_and(|reached| self.services.contains_key(&reached))
     }
 
     fn for_target(&self, reason: Reason, hidden: &ServiceName, what: &str) -> Finding {
@@ -168,8 +168,8 @@ impl Workspace<'_> {
 
     /// A tenant chooses these names, so an operator must know whose Service a share would show.
     fn describe(&self, hidden: &ServiceName) -> String {
-        let owner = self.scope.places.get(&hidden.namespace).filter(|place| place.is_marked);
-        match owner.map(|place| &place.workspace.id) {
+        let owner = self.scope.sites.get(&hidden.namespace).filter(|site| site.is_marked);
+        match owner.map(|site| &site.workspace.id) {
             _ if !self.services.contains_key(hidden) => format!("{hidden} is not shared, nor a Service of the host"),
             Some(owner) => format!("{hidden}, which belongs to workspace {owner}, is not shared"),
             None => format!("{hidden} is not shared"),

@@ -12,8 +12,8 @@ fn services(aliases: &[(&str, &str)]) -> Services {
     plain.chain(aliases.iter().map(|(alias, target)| (name(alias).unwrap(), target.parse().ok()))).collect()
 }
 
-fn found(place: Place, services: &Services, mentions: &Mentions) -> Vec<Finding> {
-    let scope = Scope { places: [("a-shop".into(), place)].into() };
+fn found(site: Site, services: &Services, mentions: &Mentions) -> Vec<Finding> {
+    let scope = Scope { sites: [("a-shop".into(), site)].into() };
     findings(&scope, &BTreeMap::new(), &Zone::default(), services, mentions)
 }
 
@@ -34,8 +34,8 @@ fn a_target_that_the_workspace_does_not_see_is_named_with_its_share() {
         ("its own", "", "app.a-shop", "web.shop.svc.cluster.local", None),
         ("a stranger's alias", "", "app.other", GATEWAY, None),
     ] {
-        let place = Place { is_served: true, is_candidate: false, ..Place::for_test("a-shop", "shop", flags) };
-        let findings = found(place, &services(&[(alias, target)]), &Mentions::new("cluster.local"));
+        let site = Site { is_served: true, is_candidate: false, ..Site::for_test("a-shop", "shop", flags) };
+        let findings = found(site, &services(&[(alias, target)]), &Mentions::new("cluster.local"));
         assert_eq!(Vec::from_iter(findings.iter().map(|found| found.severity)), Vec::from_iter(expected), "{case}");
         if expected == error {
             assert_eq!(findings[0].add, Some(json!({"shares": {"gateway.platform": "gateway.platform"}})), "{case}");
@@ -50,7 +50,7 @@ fn for_pod(spec: Value) -> Vec<Finding> {
     mentions.add_configmap(&serde_json::from_value(configmap).unwrap());
     mentions
         .add(&serde_json::from_value(json!({"metadata": {"namespace": "a-shop", "name": "p"}, "spec": spec})).unwrap());
-    found(Place::for_test("a-shop", "shop", "--unmapped=forward"), &services(&[]), &mentions)
+    found(Site::for_test("a-shop", "shop", "--unmapped=forward"), &services(&[]), &mentions)
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn arguments_and_the_configmaps_that_a_pod_uses_are_searched() {
         (json!({"dnsPolicy": "Default", "volumes": [{"name": "v", "configMap": {"name": "config"}}]}), ""),
         (json!({}), ""),
     ] {
-        let places = Vec::from_iter(for_pod(spec.clone()).into_iter().flat_map(|found| found.objects));
-        assert_eq!(places.join(", "), expected, "{spec}");
+        let sites = Vec::from_iter(for_pod(spec.clone()).into_iter().flat_map(|found| found.objects));
+        assert_eq!(sites.join(", "), expected, "{spec}");
     }
 }

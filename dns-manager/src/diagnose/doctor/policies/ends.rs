@@ -11,7 +11,7 @@ use super::{
     selector::{Endpoint, Field, Labels, Selector, Test},
 };
 use crate::{
-    diagnose::doctor::scope::Place,
+    diagnose::doctor::scope::Site,
     model::pool::{PORTS, Pool},
     plan::pod_template,
 };
@@ -55,8 +55,8 @@ impl Home {
 
     /// A seat may get any port of the range. The verdicts of `policies` change only at the edges of their rules, so the
     /// ports at those edges stand for all.
-    pub(super) fn nameservers(&self, place: &Place, policies: &[&Policy]) -> Vec<Nameserver> {
-        let name = &place.workspace.object_name;
+    pub(super) fn nameservers(&self, site: &Site, policies: &[&Policy]) -> Vec<Nameserver> {
+        let name = &site.workspace.object_name;
         let endpoint = |labels, account: &str| Endpoint {
             namespace_labels: self.labels.clone(),
             labels,
@@ -66,21 +66,21 @@ impl Home {
         };
         let dedicated = Nameserver {
             server: Server {
-                endpoint: endpoint(pod_template::labels(name, place.workspace.id.as_str()), name),
+                endpoint: endpoint(pod_template::labels(name, site.workspace.id.as_str()), name),
                 ports: Port::dns(self.port),
             },
             mode: Mode::Dedicated,
-            is_in_use: place.settings.mode == Mode::Dedicated,
+            is_in_use: site.settings.mode == Mode::Dedicated,
         };
-        let pool = place.seat.map_or(Pool(0), |seat| seat.pool);
-        let seat_port = place.seat.map(|seat| seat.port);
+        let pool = site.seat.map_or(Pool(0), |seat| seat.pool);
+        let seat_port = site.seat.map(|seat| seat.port);
         let pooled = |number| Nameserver {
             server: Server {
                 endpoint: endpoint(pod_template::pool_labels(pool), &pool.to_string()),
                 ports: Port::unnamed_dns(number),
             },
             mode: Mode::Pooled,
-            is_in_use: seat_port.map_or(place.settings.mode == Mode::Pooled, |port| port == number),
+            is_in_use: seat_port.map_or(site.settings.mode == Mode::Pooled, |port| port == number),
         };
         let rules = policies.iter().flat_map(|policy| policy.egress.rules.iter().chain(&policy.ingress.rules));
         let edges = rules.flat_map(|rule| rule.edges()).filter(|port| PORTS.contains(port));

@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use super::{
     ends::{Home, Nameserver, Server},
-    policy::{Action, Dialect, Direction, Packet, Policy, Rule, Side, Verdict},
+    policy::{Action, Dialect, Direction, Packet, Policy, Rule, Ruling, Side},
     selector::{Endpoint, Selector},
 };
-use crate::diagnose::doctor::scope::Place;
+use crate::diagnose::doctor::scope::Site;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Harm {
@@ -50,7 +50,7 @@ pub(super) struct Judgement<'a> {
 }
 
 impl<'a> Judgement<'a> {
-    fn blame(&mut self, harm: Harm, policy: &'a Policy, place: &Place, is_acute: bool) -> &mut Fault<'a> {
+    fn blame(&mut self, harm: Harm, policy: &'a Policy, site: &Site, is_acute: bool) -> &mut Fault<'a> {
         let fault = self.faults.entry((harm, &policy.name)).or_insert_with(|| Fault {
             policy,
             is_acute,
@@ -59,8 +59,8 @@ impl<'a> Judgement<'a> {
             nameservers: BTreeSet::new(),
         });
         fault.is_acute |= is_acute;
-        fault.seat_ports.extend(place.seat.map(|seat| seat.port));
-        fault.nameservers.insert(place.workspace.object_name.clone());
+        fault.seat_ports.extend(site.seat.map(|seat| seat.port));
+        fault.nameservers.insert(site.workspace.object_name.clone());
         fault
     }
 }
@@ -76,7 +76,7 @@ pub(super) struct Judge<'a> {
 
 /// One pod under examination.
 struct Case<'a, 'b> {
-    place: &'b Place,
+    site: &'b Site,
     pod: &'b Endpoint,
     /// Those that apply to the pod, in their order.
     policies: Vec<&'a Policy>,
@@ -88,8 +88,8 @@ impl<'a> Case<'a, '_> {
         Packet { direction: Direction::Egress, subject: self.pod, peer: &server.endpoint, port }
     }
 
-    fn verdict(&self, server: &Server, port: &Port) -> Verdict<'a> {
-        Verdict::on(&self.packet(server, port), &self.policies)
+    fn ruling(&self, server: &Server, port: &Port) -> Ruling<'a> {
+        Ruling::on(&self.packet(server, port), &self.policies)
     }
 
     /// The policy that sends the pod's queries for a server through Cilium's proxy, and the names that it allows.
@@ -124,9 +124,9 @@ impl<'a> Judge<'a> {
     }
 
     /// Judges a namespace's pods, and those that it may have later.
-    pub(super) fn namespace(&self, place: &Place, mut pods: BTreeSet<Endpoint>, judgement: &mut Judgement<'a>) {
+    pub(super) fn namespace(&self, site: &Site, mut pods: BTreeSet<Endpoint>, judgement: &mut Judgement<'a>) {
         let plain = Endpoint {
-            namespace_labels: place.labels.clone(),
+            namespace_labels: site.labels.clone(),
             account: "default".into(),
             network: self.home.pod_network,
             ..Endpoint::default()
@@ -138,7 +138,7 @@ impl<'a> Judge<'a> {
         }
         pods.insert(plain);
         for pod in &pods {
-            self.pod(place, pod, judgement);
+            self.pod(site, pod, judgement);
         }
     }
 
@@ -155,19 +155,19 @@ impl<'a> Judge<'a> {
         policies
     }
 
-    fn pod(&self, place: &Place, pod: &Endpoint, judgement: &mut Judgement<'a>) {
+    fn pod(&self, site: &Site, pod: &Endpoint, judgement: &mut Judgement<'a>) {
         let policies = self.applying_to(pod);
         let at_either_end = [policies.clone(), self.around(Some(&self.home.name))].concat();
-        let mut case = Case { place, pod, policies, nameservers: self.home.nameservers(place, &at_either_end) };
+        let mut case = Case { site, pod, policies, nameservers: self.home.nameservers(site, &at_either_end) };
         let proxy = self.host_dns.iter().find_map(|server| case.proxy_for(server));
         // No rule for Cilium's proxy can cover a pool's range of ports, so the remedy is to pin the mode.
-        if proxy.is_some() && place.is_pinned_to_dedicated {
+        if proxy.is_some() && site.is_pinned_to_dedicated {
             case.nameservers.retain(|nameserver| nameserver.mode == Mode::Dedicated || nameserver.is_in_use);
         }
         note_ordinary_policies(&case, judgement);
         if !self.check_way_out(&case, proxy, judgement) {
-            let blocker = self.host_dns.iter().find_map(|server| case.verdict(server, &server.ports[0]).blocker());
-            if !place.is_served {
+            let blocker = self.host_dns.iter().find_map(|server| case.ruling(server, &server.ports[0]).blocker());
+            if !site.is_served {
                 judgement.without_dns.extend(blocker.map(|policy| policy.name.as_str()));
             }
             return;
@@ -185,22 +185,22 @@ impl<'a> Judge<'a> {
     ) -> bool {
         for (protocol, is_udp) in [(0, true), (1, false)] {
             let servers = self.host_dns.iter().chain(case.nameservers.iter().map(|nameserver| &nameserver.server));
-            let mut verdicts = servers.map(|server| case.verdict(server, &server.ports[protocol]));
-            let Some(Verdict::Allowed(granter)) = verdicts.find(|verdict| verdict.blocker().is_none()) else {
+            let mut rulings = servers.map(|server| case.ruling(server, &server.ports[protocol]));
+            let Some(Ruling::Allowed(granter)) = rulings.find(|ruling| ruling.blocker().is_none()) else {
                 return !is_udp;
             };
             let granter = proxy.map(|(policy, _)| policy).or(granter);
             let culprit = |nameserver: &Nameserver| {
-                to_change(case.verdict(&nameserver.server, &nameserver.server.ports[protocol]), granter)
+                to_change(case.ruling(&nameserver.server, &nameserver.server.ports[protocol]), granter)
             };
             // What ordinary policies do to a member now is checked elsewhere, against the companions that exist.
             let mut in_use = case.nameservers.iter().filter(|nameserver| nameserver.is_in_use).filter_map(culprit);
-            if case.place.is_served && in_use.any(|policy| policy.dialect == Dialect::Ordinary) {
+            if case.site.is_served && in_use.any(|policy| policy.dialect == Dialect::Ordinary) {
                 return true;
             }
             for nameserver in &case.nameservers {
                 let Some(policy) = culprit(nameserver) else { continue };
-                let fault = judgement.blame(Harm::CutsPodOff, policy, case.place, nameserver.is_in_use && is_udp);
+                let fault = judgement.blame(Harm::CutsPodOff, policy, case.site, nameserver.is_in_use && is_udp);
                 fault.proxied_names = fault.proxied_names.or(proxy.map(|(_, names)| names));
             }
         }
@@ -213,12 +213,12 @@ impl<'a> Judge<'a> {
             let subject = &server.endpoint;
             let policies = self.applying_to(subject);
             let blocker =
-                |direction, peer, port| Verdict::on(&Packet { direction, subject, peer, port }, &policies).blocker();
+                |direction, peer, port| Ruling::on(&Packet { direction, subject, peer, port }, &policies).blocker();
             let on_way_in = blocker(Direction::Ingress, case.pod, &server.ports[0]);
             let upstreams = self.host_dns.iter().map(|host| blocker(Direction::Egress, &host.endpoint, &host.ports[0]));
             let of_every_upstream: Option<Vec<_>> = upstreams.collect();
             for policy in on_way_in.into_iter().chain(of_every_upstream.into_iter().flatten()) {
-                judgement.blame(Harm::CutsNameserverOff, policy, case.place, *is_in_use);
+                judgement.blame(Harm::CutsNameserverOff, policy, case.site, *is_in_use);
             }
         }
     }
@@ -234,35 +234,35 @@ impl<'a> Judge<'a> {
         if let Some((policy, names)) = proxy {
             let needs_answers = by_name().any(|policy| policy.dialect == Dialect::Cilium);
             for unseen in case.nameservers.iter().filter(|nameserver| case.proxy_for(&nameserver.server).is_none()) {
-                let fault = judgement.blame(Harm::MissesAnswers, policy, case.place, unseen.is_in_use && needs_answers);
+                let fault = judgement.blame(Harm::MissesAnswers, policy, case.site, unseen.is_in_use && needs_answers);
                 fault.proxied_names = fault.proxied_names.or(Some(names));
             }
         }
         for policy in by_name() {
             match policy.dialect {
                 Dialect::Cilium => {}
-                Dialect::Calico if self.calico_trusts(case.place) => {}
-                Dialect::Calico | Dialect::Gke => _ = judgement.blame(Harm::MissesAnswers, policy, case.place, true),
+                Dialect::Calico if self.calico_trusts(case.site) => {}
+                Dialect::Calico | Dialect::Gke => _ = judgement.blame(Harm::MissesAnswers, policy, case.site, true),
                 // Each network plugin has its own way to learn `domainNames`, so we cannot tell that it will fail.
-                _ => _ = judgement.blame(Harm::MissesAnswers, policy, case.place, false),
+                _ => _ = judgement.blame(Harm::MissesAnswers, policy, case.site, false),
             }
         }
     }
 
-    fn calico_trusts(&self, place: &Place) -> bool {
-        let service = format!("k8s-service:{}/{}", self.home.name, place.workspace.object_name);
+    fn calico_trusts(&self, site: &Site) -> bool {
+        let service = format!("k8s-service:{}/{}", self.home.name, site.workspace.object_name);
         let mut servers = self.trusted_servers.iter().map(|server| server.strip_suffix(":53").unwrap_or(server));
-        servers.any(|server| server == service || place.addresses.iter().any(|address| address == server))
+        servers.any(|server| server == service || site.addresses.iter().any(|address| address == server))
     }
 }
 
 /// The policy that needs a rule, if the verdict is against the packet. `granter` is the one that gives the pod DNS.
 ///
 /// A rule in the granter gives DNS to no pod that had none, so we choose it wherever it is tried early enough.
-fn to_change<'a>(verdict: Verdict<'a>, granter: Option<&'a Policy>) -> Option<&'a Policy> {
-    let blocker = verdict.blocker()?;
-    let is_early_enough = |granter: &&Policy| match verdict {
-        Verdict::Denied(_) => granter.precedence(blocker).is_le(),
+fn to_change<'a>(ruling: Ruling<'a>, granter: Option<&'a Policy>) -> Option<&'a Policy> {
+    let blocker = ruling.blocker()?;
+    let is_early_enough = |granter: &&Policy| match ruling {
+        Ruling::Denied(_) => granter.precedence(blocker).is_le(),
         _ => granter.tier.order <= blocker.tier.order,
     };
     Some(granter.filter(is_early_enough).unwrap_or(blocker))
@@ -272,8 +272,8 @@ fn note_ordinary_policies<'a>(case: &Case<'a, '_>, judgement: &mut Judgement<'a>
     let is_let_through_by_another = |nameserver: &Nameserver| {
         let others = Vec::from_iter(case.policies.iter().copied().filter(|policy| policy.dialect != Dialect::Ordinary));
         let packet = case.packet(&nameserver.server, &nameserver.server.ports[0]);
-        matches!(Verdict::on(&packet, &others), Verdict::Allowed(Some(_)))
-            && Verdict::on(&packet, &case.policies).blocker().is_none()
+        matches!(Ruling::on(&packet, &others), Ruling::Allowed(Some(_)))
+            && Ruling::on(&packet, &case.policies).blocker().is_none()
     };
     let is_overruled = case.nameservers.iter().filter(|nameserver| nameserver.is_in_use).all(is_let_through_by_another);
     let ordinary = case.policies.iter().filter(|policy| policy.dialect == Dialect::Ordinary && policy.egress.isolates);

@@ -87,7 +87,7 @@ pub(super) async fn check(
     // Each policy is judged with the companion that it should have, in place of the one that it has.
     let in_scope = |policy: NetworkPolicy| {
         let is_companion = policy.labels().contains_key(labels::COMPANION_OF);
-        (!is_companion && scope.places.contains_key(&policy.namespace()?)).then_some(policy)
+        (!is_companion && scope.sites.contains_key(&policy.namespace()?)).then_some(policy)
     };
     let host_dns = HostDns::read(cluster, flags, tenants).await?;
     let home = Home {
@@ -117,7 +117,7 @@ fn evaluate(evidence: Evidence, scope: &Scope, mut clients: Clients) -> Outcome 
     for policy in &ordinary {
         let namespace = policy.namespace().unwrap_or_default();
         let gets_companion = has_companions && host_dns.is_reached_by(policy);
-        if gets_companion && scope.places.get(&namespace).is_some_and(|place| !place.is_served) {
+        if gets_companion && scope.sites.get(&namespace).is_some_and(|site| !site.is_served) {
             accompanied.push(format!("{namespace}/{}", policy.name_any()));
         }
         // The manager keeps its own isolation policy pointed at the nameserver, as it does a companion.
@@ -131,10 +131,10 @@ fn evaluate(evidence: Evidence, scope: &Scope, mut clients: Clients) -> Outcome 
 
     let judge = Judge::new(&policies, &host_dns.servers, &home, &trusted_servers);
     let mut judgement = Judgement::default();
-    for (namespace, place) in &scope.places {
-        let placed = |pod| Endpoint { namespace_labels: place.labels.clone(), network: home.pod_network, ..pod };
+    for (namespace, site) in &scope.sites {
+        let placed = |pod| Endpoint { namespace_labels: site.labels.clone(), network: home.pod_network, ..pod };
         let pods = clients.0.remove(namespace).unwrap_or_default().into_iter().map(placed);
-        judge.namespace(place, pods.collect(), &mut judgement);
+        judge.namespace(site, pods.collect(), &mut judgement);
     }
 
     let companions = "these NetworkPolicies allow the host's DNS, so each gets a companion that allows the nameserver";

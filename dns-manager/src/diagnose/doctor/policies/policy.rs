@@ -196,7 +196,7 @@ pub(super) struct Packet<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Verdict<'a> {
+pub(super) enum Ruling<'a> {
     /// By a rule of this policy, or because no policy decides.
     Allowed(Option<&'a Policy>),
     /// By a rule of this policy.
@@ -205,7 +205,7 @@ pub(super) enum Verdict<'a> {
     Unmatched(&'a Policy),
 }
 
-impl<'a> Verdict<'a> {
+impl<'a> Ruling<'a> {
     /// `policies` are those that apply to the packet's subject, in their order.
     pub(super) fn on(packet: &Packet<'_>, policies: &[&'a Policy]) -> Self {
         for tier in policies.chunk_by(|one, next| one.tier == next.tier) {

@@ -31,7 +31,7 @@ pub(super) async fn others(cluster: &Cluster, scope: &Scope) -> Others {
     let tiers = others.list(cluster, CALICO, "Tier", "Calico Tier").await.1;
     let matters = |object: &&Value| {
         let namespace = object["metadata"]["namespace"].as_str();
-        namespace.is_none_or(|namespace| namespace == cluster.sync_target || scope.places.contains_key(namespace))
+        namespace.is_none_or(|namespace| namespace == cluster.sync_target || scope.sites.contains_key(namespace))
     };
     let mut puzzles = Vec::new();
     for kind in &OTHER_KINDS {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{dialect::OTHER_KINDS, *};
 use crate::{
-    diagnose::{doctor::scope::Place, finding::Severity},
+    diagnose::{doctor::scope::Site, finding::Severity},
     model::{
         labels::NAMESPACE_NAME,
         pool::{Pool, Seat},
@@ -17,7 +17,7 @@ const CUT: &str = "error OtherPolicyBlocksDNS";
 /// Namespace `shop` is about to join, and holds the namespaced policies.
 struct World {
     objects: Vec<Value>,
-    place: fn() -> Place,
+    site: fn() -> Site,
     trusted_servers: Vec<String>,
     has_companions: bool,
 }
@@ -34,8 +34,8 @@ fn object(kind: &str, name: &str, spec: &str) -> Value {
 }
 
 fn world(objects: impl IntoIterator<Item = Value>) -> World {
-    let place = || Place::for_test("shop", "shop", "");
-    World { objects: objects.into_iter().collect(), place, trusted_servers: Vec::new(), has_companions: true }
+    let site = || Site::for_test("shop", "shop", "");
+    World { objects: objects.into_iter().collect(), site, trusted_servers: Vec::new(), has_companions: true }
 }
 
 impl World {
@@ -71,7 +71,7 @@ impl World {
             host_dns,
             has_companions: self.has_companions,
         };
-        evaluate(evidence, &Scope { places: [("shop".into(), (self.place)())].into() }, Clients::default())
+        evaluate(evidence, &Scope { sites: [("shop".into(), (self.site)())].into() }, Clients::default())
     }
 
     fn faults(&self) -> Vec<Finding> {
@@ -189,12 +189,12 @@ fn ciliums_proxy_is_told_of_the_nameserver_and_no_way_around_its_filter_is_opene
         assert_eq!(world.summary(), format!("{CUT}, error PolicyLearnsFromHostDNS"));
         world.mend();
         assert_eq!(world.summary(), left);
-        world.place = || Place { is_pinned_to_dedicated: true, ..Place::for_test("shop", "shop", "") };
+        world.site = || Site { is_pinned_to_dedicated: true, ..Site::for_test("shop", "shop", "") };
         assert_eq!(world.summary(), "");
-        world.place = || {
-            let mut place = Place::for_test("shop", "shop", "");
-            place.settings.mode = Mode::Pooled;
-            Place { seat: Some(Seat { pool: Pool(3), port: 12345 }), ..place }
+        world.site = || {
+            let mut site = Site::for_test("shop", "shop", "");
+            site.settings.mode = Mode::Pooled;
+            Site { seat: Some(Seat { pool: Pool(3), port: 12345 }), ..site }
         };
         assert!(world.summary().contains("error PolicyLearnsFromHostDNS"));
         world.mend();
@@ -319,10 +319,10 @@ fn an_ordinary_policy_gets_a_companion_or_else_a_rule() {
 
 #[test]
 fn a_members_policy_that_names_only_the_dedicated_port_is_found_before_a_move() {
-    let place = || Place { is_served: true, ..Place::for_test("shop", "shop", "") };
+    let site = || Site { is_served: true, ..Site::for_test("shop", "shop", "") };
     let dedicated = ordinary("{ports: [{protocol: UDP, port: 5353}]}");
-    assert_found_and_mended(World { place, ..world([dedicated]) }, "warning PolicyBlocksDNS");
-    assert_eq!(World { place, ..world([ordinary_dns()]) }.summary(), "");
+    assert_found_and_mended(World { site, ..world([dedicated]) }, "warning PolicyBlocksDNS");
+    assert_eq!(World { site, ..world([ordinary_dns()]) }.summary(), "");
 }
 
 #[test]

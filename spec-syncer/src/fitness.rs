@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tracing::{error, info, warn};
 
 use crate::{
-    identity::{Identity, Stranger, Verdict, WorkspaceUid},
+    identity::{Comparison, Identity, Stranger, WorkspaceUid},
     options::Options,
     rights::{self, Right},
     skim::{self, shape},
@@ -19,7 +19,7 @@ const RECHECK_WHILE_FIT: Duration = Duration::from_secs(10);
 const RECHECK_OTHERWISE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) enum Standing {
+pub(crate) enum Fitness {
     /// The API servers have not both answered yet.
     #[default]
     Unknown,
@@ -29,7 +29,7 @@ pub(crate) enum Standing {
     Fit(WorkspaceUid),
 }
 
-impl Standing {
+impl Fitness {
     /// `Err` says what the replica waits for.
     pub(crate) fn fit(&self) -> Result<&WorkspaceUid, &'static str> {
         match self {
@@ -59,7 +59,7 @@ pub(crate) async fn follow(
     target: &Target,
     workspace: &Client,
     host: &Client,
-    known: &watch::Sender<Standing>,
+    known: &watch::Sender<Fitness>,
 ) -> Infallible {
     let workspace_names = &skim::client(workspace, &shape::NAMES);
     let host_names = &skim::client(host, &shape::NAMES);
@@ -69,9 +69,9 @@ pub(crate) async fn follow(
     loop {
         let checked = check(&mut unproven, workspace, &identity).await;
         match &checked {
-            Ok(standing) if *standing != *known.borrow() => {
-                standing.log();
-                known.send_replace(standing.clone());
+            Ok(fitness) if *fitness != *known.borrow() => {
+                fitness.log();
+                known.send_replace(fitness.clone());
             }
             Err(kube::Error::Api(status)) if status.code == 401 && !is_failing => {
                 warn!(
@@ -90,13 +90,13 @@ pub(crate) async fn follow(
 }
 
 /// A right is asked for only until it is granted. If it is taken away later, the request that fails names it.
-async fn check(unproven: &mut Vec<Right<'_>>, workspace: &Client, identity: &Identity<'_>) -> kube::Result<Standing> {
+async fn check(unproven: &mut Vec<Right<'_>>, workspace: &Client, identity: &Identity<'_>) -> kube::Result<Fitness> {
     *unproven = rights::missing(unproven, workspace, identity.host).await?;
     if !unproven.is_empty() {
-        return Ok(Standing::Lacking(unproven.iter().map(Right::to_string).collect()));
+        return Ok(Fitness::Lacking(unproven.iter().map(Right::to_string).collect()));
     }
     Ok(match identity.check().await? {
-        Verdict::Same(uid) => Standing::Fit(uid),
-        Verdict::Stranger(stranger) => Standing::Stranger(stranger),
+        Comparison::Same(uid) => Fitness::Fit(uid),
+        Comparison::Stranger(stranger) => Fitness::Stranger(stranger),
     })
 }
