@@ -207,6 +207,16 @@ spec:
                 - null
                 nullable: true
                 type: string
+              vclusterDNS:
+                description: |-
+                  With the source vcluster: whether new pods get the workspace's nameserver in place of the vcluster's own
+                  CoreDNS, as soon as that is safe. The default is Replace.
+                enum:
+                - Replace
+                - Keep
+                - null
+                nullable: true
+                type: string
               workspace:
                 description: The workspace's name, only where it differs from the ID.
                 minLength: 1
@@ -234,7 +244,7 @@ spec:
                 default: []
                 description: |-
                   Ready, Reconciled, MappingComplete, MappingCurrent, UpToDate and, where they apply, PodsServed, Isolated,
-                  OutsideEnforced and AnnotationAccepted.
+                  OutsideEnforced, AnnotationAccepted and Switched.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

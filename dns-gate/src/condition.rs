@@ -18,3 +18,5 @@ pub const PODS_SERVED: &str = "PodsServed";
 pub const ANNOTATION_ACCEPTED: &str = "AnnotationAccepted";
 /// No pod can look up an outside name that is not listed. It is present only where there is such a list.
 pub const OUTSIDE_ENFORCED: &str = "OutsideEnforced";
+/// A vcluster's pods all ask the DNS that `spec.vclusterDNS` chooses. It is present only with the source `vcluster`.
+pub const SWITCHED: &str = "Switched";

@@ -93,6 +93,18 @@ pub struct WorkspaceDNSSpec {
     /// Which queries the nameserver logs, each with the pod that sent it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub query_log: Option<QueryLog>,
+    /// With the source vcluster: whether new pods get the workspace's nameserver in place of the vcluster's own
+    /// CoreDNS, as soon as that is safe. The default is Replace.
+    #[serde(rename = "vclusterDNS", skip_serializing_if = "Option::is_none")]
+    pub vcluster_dns: Option<VclusterDns>,
+}
+
+/// With Replace a vcluster's pods move to the workspace's nameserver. With Keep they stay on its CoreDNS, or move back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs, reason = "documented variants would make the CRD's schema a oneOf")]
+pub enum VclusterDns {
+    Replace,
+    Keep,
 }
 
 /// A list of the outside names that may be looked up.
@@ -187,7 +199,7 @@ pub struct WorkspaceDNSStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base: Option<String>,
     /// Ready, Reconciled, MappingComplete, MappingCurrent, UpToDate and, where they apply, PodsServed, Isolated,
-    /// OutsideEnforced and AnnotationAccepted.
+    /// OutsideEnforced, AnnotationAccepted and Switched.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     index::{Event, Index, Task},
-    model::{flags::Flags, labels, object::Kind, snapshot::Snapshot, sync_target::SyncTarget},
+    model::{flags::Flags, labels, object::Kind, snapshot::Snapshot, sync_target::SyncTarget, vcluster},
 };
 
 pub(crate) struct Cluster(pub(crate) Index);
@@ -78,4 +78,66 @@ pub(crate) fn resource(ready: &str, nameservers: &[&str]) -> WorkspaceDNS {
     let ready = json!({"type": READY, "status": ready, "reason": "Why", "message": "m", "lastTransitionTime": time});
     let status = json!({"nameservers": nameservers, "zone": "z", "namespaces": {"h1": "shop"}, "conditions": [ready]});
     serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap()
+}
+
+/// The address of the tenant's `kube-dns` in [`Cluster::with_vcluster`].
+pub(crate) const KUBE_DNS: &str = "10.96.0.53";
+
+/// The metadata of a copy that the vcluster `t1` has made in `h1`.
+pub(crate) fn copy(namespace: &str, name: &str, extra: &Value) -> Value {
+    let metadata = json!({
+        "namespace": "h1",
+        "name": vcluster::host_name(name, namespace, "t1"),
+        "labels": {vcluster::MANAGED_BY: "t1"},
+        "annotations": {vcluster::OBJECT_NAME: name, vcluster::OBJECT_NAMESPACE: namespace},
+    });
+    merged(metadata, extra)
+}
+
+/// The script that vcluster gives a pod with this full name.
+pub(crate) fn hosts_script(full_name: &str) -> String {
+    let hostname = full_name.split('.').next().unwrap();
+    format!(r"sed -E -e 's/^(\d+.\d+.\d+.\d+\s+){hostname}$/\1 {full_name} {hostname}/' /etc/hosts > /hosts/hosts")
+}
+
+/// A pod as that vcluster creates it, in the zone `z`.
+pub(crate) fn copied_pod(namespace: &str, name: &str, subdomain: Option<&str>) -> Value {
+    let hosts_containers = Vec::from_iter(subdomain.map(|subdomain| {
+        let script = hosts_script(&format!("{name}.{subdomain}.{namespace}.svc.z"));
+        json!({"name": vcluster::HOSTS_CONTAINER, "args": ["-c", script]})
+    }));
+    let searches = [format!("{namespace}.svc.z"), "svc.z".into(), "z".into()];
+    let config = json!({"nameservers": [KUBE_DNS], "searches": searches, "options": [{"name": "ndots", "value": "2"}]});
+    let spec = json!({"dnsPolicy": "None", "dnsConfig": config, "hostname": name, "initContainers": hosts_containers});
+    json!({"metadata": copy(namespace, name, &json!({})), "spec": spec})
+}
+
+impl Cluster {
+    /// Workspace `a`, with the vcluster `t1` in `h1`. It has no pods yet.
+    pub(crate) fn with_vcluster() -> Self {
+        let mut cluster = Self::new("--source=vcluster --zone=z --admission --companion-policies");
+        cluster.install_vcluster("h1", json!({}));
+        let metadata = copy("kube-system", "kube-dns", &json!({}));
+        cluster.service(json!({"metadata": metadata, "spec": {"clusterIPs": [KUBE_DNS]}}));
+        cluster
+    }
+
+    pub(crate) fn install_vcluster(&mut self, host: &str, meta: Value) {
+        self.namespace(host, "a", "ignored", meta);
+        let labels = json!({vcluster::CONTROL_PLANE: "true"});
+        self.service(json!({"metadata": {"namespace": host, "name": "t1", "labels": labels}}));
+        self.service(json!({"metadata": {"namespace": host, "name": "t1-etcd"}}));
+    }
+
+    pub(crate) fn run_coredns(&mut self, is_ready: bool) {
+        let metadata = copy("kube-system", "coredns", &json!({"labels": {"k8s-app": "vcluster-kube-dns"}}));
+        let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }});
+        self.any_pod(
+            json!({"metadata": metadata, "spec": {"dnsPolicy": "Default"}, "status": {"conditions": [ready]}}),
+        );
+    }
+
+    pub(crate) fn any_pod(&mut self, pod: Value) {
+        self.0.apply(Event::AnyPod(Change::Put(serde_json::from_value(pod).unwrap())));
+    }
 }

@@ -56,7 +56,7 @@ impl View {
         if is_workspace_namespace && *zone != self.zone {
             return Absence::OtherZone(self.zone.clone());
         }
-        if !is_workspace_namespace && !self.mapping.has_host_namespace(namespace) {
+        if !is_workspace_namespace && !self.shows_host_namespace(namespace) {
             return Absence::Namespace(namespace.to_owned());
         }
         asked_service(object).map_or(Absence::PodRecord, Absence::Unshared)

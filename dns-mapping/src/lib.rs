@@ -1,11 +1,11 @@
 //! The mapping between a workspace's DNS names and the host's. No I/O, and no Kubernetes.
 //!
 //! ```
-//! use dns_mapping::{Mapping, Route, Unmapped, View, WorkspaceName, Zone};
+//! use dns_mapping::{Mapping, Route, Settings, View, WorkspaceName, Zone};
 //!
 //! let (mapping, rejected) = Mapping::parse([("shop", "team-a-shop")]);
 //! assert!(rejected.is_empty());
-//! let view = View { mapping, zone: Zone::default(), host_zone: Zone::default(), unmapped: Unmapped::Hide };
+//! let view = View::new(mapping, &Settings::default(), Zone::default());
 //!
 //! let Route::Cluster(lookup) = view.route(&"web.shop.svc.cluster.local".parse::<WorkspaceName>()?) else { panic!() };
 //! assert_eq!(lookup.host_name.to_string(), "web.team-a-shop.svc.cluster.local.");

@@ -39,6 +39,9 @@ pub struct Settings {
     pub networks: Vec<IpNet>,
     /// Which queries are logged.
     pub query_log: QueryLog,
+    /// Host namespaces in which nothing can be asked for by the host's name, whatever `unmapped` says. A vcluster's is
+    /// one, since it also holds the control plane.
+    pub hidden_namespaces: BTreeSet<String>,
 }
 
 /// Why settings cannot be used.
@@ -76,6 +79,8 @@ struct Stored {
     networks: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     query_log: Option<QueryLog>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    hidden_namespaces: BTreeSet<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -156,7 +161,9 @@ impl Settings {
         let networks = self.networks.iter().map(IpNet::to_string).collect();
         let query_log = (self.query_log != QueryLog::None).then_some(self.query_log);
         let stub_zones = Some(stub_zones.collect());
-        let stored = Stored { zone, unmapped, stub_zones, hosts, former_zones, outside, networks, query_log };
+        let hidden_namespaces = self.hidden_namespaces.clone();
+        let stored =
+            Stored { zone, unmapped, stub_zones, hosts, former_zones, outside, networks, query_log, hidden_namespaces };
         serde_json::json!(stored).to_string()
     }
 
@@ -188,6 +195,7 @@ impl Settings {
             self.networks = stored.networks.iter().map(parse).collect::<Result<_, _>>()?;
         }
         self.query_log = stored.query_log.unwrap_or(self.query_log);
+        self.hidden_namespaces = stored.hidden_namespaces;
         Ok(self)
     }
 

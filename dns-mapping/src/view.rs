@@ -1,10 +1,10 @@
 //! What a name means to one workspace: the decision behind every answer, and behind `dns-manager explain`.
 
-use std::{net::IpAddr, sync::LazyLock};
+use std::{collections::BTreeSet, net::IpAddr, sync::LazyLock};
 
 use hickory_proto::rr::Name;
 
-use crate::{Entry, HostName, Mapping, WorkspaceName, Zone, mapping::Place};
+use crate::{Entry, HostName, Mapping, Settings, WorkspaceName, Zone, mapping::Place};
 
 /// What to do with a cluster name that the mapping does not cover.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -27,6 +27,8 @@ pub struct View {
     pub host_zone: Zone,
     /// What to do with other cluster names.
     pub unmapped: Unmapped,
+    /// See [`Settings::hidden_namespaces`].
+    pub hidden_namespaces: BTreeSet<String>,
 }
 
 /// Where a name's answer comes from.
@@ -133,6 +135,17 @@ impl<'a> Object<'a> {
 }
 
 impl View {
+    /// The view of a workspace with these settings, on a host with this cluster domain.
+    pub fn new(mapping: Mapping, settings: &Settings, host_zone: Zone) -> Self {
+        let hidden_namespaces = settings.hidden_namespaces.clone();
+        Self { mapping, zone: settings.zone.clone(), host_zone, unmapped: settings.unmapped, hidden_namespaces }
+    }
+
+    /// Whether the workspace may use the host's name for a namespace that an entry leads into.
+    pub(crate) fn shows_host_namespace(&self, namespace: &str) -> bool {
+        self.mapping.has_host_namespace(namespace) && !self.hidden_namespaces.contains(namespace)
+    }
+
     /// The cluster zone that holds `name`. Where one zone lies inside the other, the inner one.
     pub fn zone_of(&self, name: &Name) -> Option<&Zone> {
         [&self.host_zone, &self.zone]
@@ -180,7 +193,7 @@ impl View {
                 || (in_workspace_zone && of_preview.any(|entry| entry.workspace.as_str() == namespace))
         };
         let namespace_exists =
-            || is_workspace_namespace || preview_name.is_some() || self.mapping.has_host_namespace(namespace);
+            || is_workspace_namespace || preview_name.is_some() || self.shows_host_namespace(namespace);
         if object.is_namespace() && namespace_exists() {
             Route::Local(Local::Empty, zone)
         } else if let Some(address) = object.pod_address()
@@ -191,6 +204,8 @@ impl View {
             ask((entry.host.namespace(), entry.host.service()), Via::Entry(entry))
         } else if is_workspace_namespace && let Some(address) = object.pod_address() {
             Route::Local(Local::Pod(address), zone)
+        } else if self.hidden_namespaces.contains(namespace) {
+            Route::Local(Local::Hidden, zone)
         } else if let Some(entry) = self.mapping.backward(object.place).next() {
             // A host name works in the workspace's zone too, where the search path puts `web.$(POD_NAMESPACE)`.
             ask(object.place, Via::HostName(entry))

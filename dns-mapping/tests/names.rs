@@ -21,6 +21,7 @@ fn view(zone: &str, unmapped: Unmapped) -> View {
         zone: zone.parse().unwrap(),
         host_zone: "host".parse().unwrap(),
         unmapped,
+        ..View::default()
     }
 }
 
@@ -236,4 +237,15 @@ fn entries_patterns_and_stub_servers_read_back_as_they_were_given() {
     let stub = parse_stub_zone("corp=192.0.2.1").unwrap();
     let settings = Settings::new(Zone::default(), Unmapped::Hide, [stub.clone()]);
     assert_eq!(Vec::from_iter(settings.stub_servers()), [(&stub.0, stub.1.address)]);
+}
+
+#[test]
+fn nothing_in_a_hidden_namespace_has_its_host_name_although_unmapped_names_are_forwarded() {
+    let mapping = Mapping::parse([("web.shop", "web-x.vc")]).0;
+    let view = View { mapping, hidden_namespaces: ["vc".to_owned()].into(), ..view("host", Unmapped::Forward) };
+    for name in ["web-x.vc.svc.host", "etcd.vc.svc.host", "vc.svc.host", "1-2-3-4.vc.pod.host"] {
+        assert_eq!(route(&view, name), "Hidden", "{name}");
+    }
+    assert_eq!(route(&view, "web.shop.svc.host"), "web-x.vc.svc.host.");
+    assert_eq!(route(&view, "web.other.svc.host"), "web.other.svc.host.");
 }

@@ -29,7 +29,7 @@ impl Config {
     pub(crate) fn new(settings: Settings, host_zone: Zone, mapping: Option<Mapping>) -> Self {
         let has_mapping = mapping.is_some();
         let mapping = mapping.unwrap_or_default();
-        let view = View { mapping, zone: settings.zone.clone(), host_zone, unmapped: settings.unmapped };
+        let view = View::new(mapping, &settings, host_zone);
         Self { view, has_mapping, settings, awaits_settings: false }
     }
 

@@ -7,7 +7,7 @@ image:
   # For the manager, the nameservers and the syncers, as [{name: ...}].
   pullSecrets: []
 
-# What says which workspace a namespace belongs to: labels, capsule, liqo, rancher or kcp.
+# What says which workspace a namespace belongs to: labels, capsule, liqo, rancher, kcp or vcluster.
 source: labels
 kcp:
   # Required with source kcp.
@@ -18,7 +18,7 @@ rancher:
 # Serve only the namespaces that this label selector picks, such as "dns=workspace".
 namespaceSelector: ""
 # The fields that a member namespace's annotation workspacedns.dev/settings may set, such as [hosts, base=staging].
-# `base` alone allows any base. Default: all with source labels, and none with the others.
+# `base` alone allows any base. Default: all with the sources labels and vcluster, and none with the others.
 namespaceSettings: null
 # Settings for the workspaces whose namespaces have certain labels. The first item that picks a member namespace counts,
 # under the WorkspaceDNS and the annotation. Such as:

@@ -12,9 +12,10 @@ mod previews;
 mod process;
 mod server;
 mod syncer;
+mod vcluster;
 
 /// The fleet goes last, because it stops the nodes.
-const PARTS: [(&str, fn()); 13] = [
+const PARTS: [(&str, fn()); 14] = [
     ("server", server::cost::run),
     ("mixed", server::mixed::run),
     ("bounds", server::bounds::run),
@@ -27,6 +28,7 @@ const PARTS: [(&str, fn()); 13] = [
     ("syncer-away", syncer::away),
     ("previews", previews::run),
     ("pools", pools::run),
+    ("vcluster", vcluster::run),
     ("fleet", fleet::run),
 ];
 

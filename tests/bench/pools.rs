@@ -8,7 +8,14 @@ use std::{
 use hickory_proto::{op::Message, rr::RecordType::A};
 use workspace_dns_tests::*;
 
-use crate::{api::ApiClient, heading, median, pods::seconds, process::dnsperf, row, server::client::query};
+use crate::{
+    api::ApiClient,
+    heading, median,
+    pods::seconds,
+    process::{dnsperf, of_running},
+    row,
+    server::client::query,
+};
 
 const FLEET: usize = 1000;
 
@@ -89,14 +96,7 @@ fn thousand() {
     let rules =
         cluster("--node node2 run iptables-save -t nat").matches(&format!("{}/nameserver-", release.home)).count();
     row("kube-proxy's IPv4 rules in iptables mode", rules);
-    let mebibytes = |program: &str| {
-        let pids = sh(&format!("pgrep -f ^{program}")).ok();
-        let peak = |pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok();
-        pids.lines()
-            .filter_map(peak)
-            .map(|status| crate::process::number_after(&status, "VmHWM:") / 1024.0)
-            .fold(0.0, f64::max)
-    };
+    let mebibytes = |program| of_running(program, "VmHWM").into_iter().fold(0.0, f64::max);
     row(
         "Peak RSS of the manager, and of a pool's pod, MiB",
         format!("{:.0} and {:.1}", mebibytes("dns-manager.run"), mebibytes("dns-server.--pool")),

@@ -35,6 +35,13 @@ impl Process {
     }
 }
 
+/// A field of /proc/PID/status, in MiB, for each process whose command line starts with this pattern.
+pub(crate) fn of_running(pattern: &str, field: &str) -> Vec<f64> {
+    let pids = sh(&format!("pgrep -f ^{pattern}")).ok();
+    let statuses = pids.lines().filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok());
+    statuses.map(|status| number_after(&status, &format!("{field}:")) / 1024.0).collect()
+}
+
 pub(crate) fn number_after(text: &str, title: &str) -> f64 {
     text.split_once(title)
         .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok())

@@ -30,3 +30,4 @@ mod sandboxes;
 mod syncer;
 mod tenants_software;
 mod upgrade;
+mod vcluster;

@@ -15,6 +15,7 @@ mod requests;
 mod resources;
 mod shared;
 mod shell;
+mod vcluster;
 mod waiting;
 
 pub use kubectl::*;
@@ -29,4 +30,5 @@ pub use release::*;
 pub use serde_json::{Value, json};
 pub use shared::*;
 pub use shell::*;
+pub use vcluster::*;
 pub use waiting::*;

@@ -16,6 +16,7 @@ use crate::model::{
     object::{Desired, Live},
     selector,
     sync_target::SyncTarget,
+    vcluster,
 };
 
 /// Without this, AKS adds to every webhook's selector, and a tenant could label its namespace out of ours.
@@ -60,13 +61,14 @@ pub(super) fn configuration(
         port: Some(443),
         path: Some(secret_path(sync_target)),
     };
+    // A tenant could set any other label on a pod. A vcluster's control plane starts whether or not we are up.
+    let pods_covered = if flags.rules.serves_vclusters() { vcluster::tenants_pods() } else { LabelSelector::default() };
     let on_create = MutatingWebhook {
         name: names::WEBHOOK.into(),
         client_config: WebhookClientConfig { service: Some(service), ca_bundle: Some(trusted), url: None },
         rules: Some(vec![pods("CREATE")]),
-        // We select by namespace alone, since a tenant could set any label on a pod.
         namespace_selector: Some(with_additions(&members, live, 0)),
-        object_selector: Some(LabelSelector::default()),
+        object_selector: Some(pods_covered),
         match_conditions: Some([is_no_mirror].into_iter().chain(is_installed.clone()).collect()),
         failure_policy: Some("Fail".into()),
         match_policy: Some("Equivalent".into()),

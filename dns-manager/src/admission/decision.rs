@@ -42,7 +42,7 @@ pub(super) fn keep_settings(
     if given::only_undoes_ours(old, &review.spec, dns, is_given) { set_dns(old).into() } else { Vec::new() }
 }
 
-fn set(path: &str, value: Value) -> Value {
+pub(super) fn set(path: &str, value: Value) -> Value {
     json!({"op": "add", "path": path, "value": value})
 }
 
@@ -140,7 +140,7 @@ pub(super) fn decide(review: &Review, spec: &PodSpec, namespace: &Namespace<'_>,
 }
 
 /// The warning for a pod that keeps nameservers of its own beside the workspace's.
-fn further_nameservers(pod: &PodSpec, status: &WorkspaceDNSStatus) -> Option<String> {
+pub(super) fn further_nameservers(pod: &PodSpec, status: &WorkspaceDNSStatus) -> Option<String> {
     let others = pod::nameservers(pod).iter().filter(|address| !status.nameservers.contains(address));
     let others = Vec::from_iter(others.filter_map(|address| Some(address.parse::<IpAddr>().ok()?.to_string())));
     if others.is_empty() {

@@ -33,7 +33,7 @@ pub(super) fn in_outsider(pod: &GatedRow, answers_anyone: impl Fn(&str) -> bool)
     (!pod.nameservers.is_empty() && !pod.nameservers.iter().any(|address| answers_anyone(address))).then(|| stale(pod))
 }
 
-fn gate_shut(shut: &Shut, resource: Option<&WorkspaceDNS>) -> Problem {
+pub(super) fn gate_shut(shut: &Shut, resource: Option<&WorkspaceDNS>) -> Problem {
     // A namespace is left out of the mapping for a reason that one of the other conditions gives.
     let conditions = resource.iter().flat_map(|resource| &resource.status).flat_map(|status| &status.conditions);
     let causes = conditions.filter(|condition| matches!(shut, Shut::Unmapped(_)) && is_alarming(condition));

@@ -1,5 +1,6 @@
 //! The gate at pod admission: a mutating webhook gives pods their DNS settings, and holds them while the gate is shut.
 
+mod admit;
 mod configuration;
 mod decision;
 mod given;
@@ -12,6 +13,7 @@ mod release;
 mod review;
 mod server;
 mod tls;
+mod vcluster;
 mod verdict;
 
 use std::sync::Arc;

@@ -118,7 +118,7 @@ async fn confirm_services(replica: &Replica, members: &[Member]) -> Result<(), P
         })?;
         for service in services {
             let known = member.services.get(&service.name_any());
-            if known.is_none_or(|known| known.claim != claim_of(&service.metadata)) {
+            if known.is_none_or(|known| known.claim != claim_of(&service.metadata, replica.flags.rules.source)) {
                 return Err(waiting("the workspace's latest Services are not published yet".into(), None));
             }
         }

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::model::{
     hook::{self, Origin, Workload},
     pod_dns::LIQO_OFFLOADED,
+    vcluster::{FullName, HOSTS_CONTAINER, Original},
 };
 
 /// The API server allows 2 KiB of search domains, so only nonsense comes near this.
@@ -43,6 +44,7 @@ struct Pod {
 
 #[derive(Deserialize)]
 struct Metadata {
+    labels: Option<Labels>,
     annotations: Option<Annotations>,
     #[serde(rename = "ownerReferences")]
     owners: Option<Vec<OwnerMark>>,
@@ -54,6 +56,12 @@ struct OwnerMark {
     api_version: Option<String>,
     kind: Option<String>,
     name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Labels {
+    #[serde(rename = "vcluster.loft.sh/managed-by")]
+    vcluster: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -74,6 +82,12 @@ struct Annotations {
     argo_hook: Option<String>,
     #[serde(rename = "argocd.argoproj.io/sync-wave")]
     argo_wave: Option<String>,
+    #[serde(rename = "vcluster.loft.sh/object-name")]
+    original_name: Option<String>,
+    #[serde(rename = "vcluster.loft.sh/object-namespace")]
+    original_namespace: Option<String>,
+    #[serde(rename = "vcluster.loft.sh/owner-references")]
+    original_owners: Option<String>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -87,6 +101,14 @@ struct Spec {
     scheduling_gates: Option<Vec<PodSchedulingGate>>,
     #[serde(skip_serializing)]
     tolerations: Option<Vec<Toleration>>,
+    #[serde(skip_serializing)]
+    init_containers: Option<Vec<Container>>,
+}
+
+#[derive(Deserialize)]
+struct Container {
+    name: Option<String>,
+    args: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -113,6 +135,32 @@ impl Spec {
     }
 }
 
+/// A pod that has the marks of a vcluster's copy.
+pub(super) struct VclusterCopy {
+    pub(super) original: Original,
+    /// Its name under its Service, with the position of the init container whose script has that.
+    pub(super) full_name: Option<(usize, FullName)>,
+}
+
+impl VclusterCopy {
+    fn of(pod: &Pod) -> Option<Self> {
+        let annotations = pod.metadata.annotations.as_ref()?;
+        let short = |mark: &Option<String>| mark.as_ref().filter(|text| text.len() <= LONGEST_NAME).cloned();
+        let original = Original {
+            vcluster: short(&pod.metadata.labels.as_ref()?.vcluster)?,
+            namespace: short(&annotations.original_namespace)?,
+            name: short(&annotations.original_name)?,
+        };
+        let mut containers = pod.spec.init_containers.iter().flatten().enumerate();
+        let hosts_container = containers.find(|(_, container)| container.name.as_deref() == Some(HOSTS_CONTAINER));
+        let full_name = hosts_container.and_then(|(position, container)| {
+            let script = container.args.as_ref()?.get(1)?;
+            Some((position, FullName::of(&original, script, annotations.original_owners.as_deref())?))
+        });
+        Some(Self { original, full_name })
+    }
+}
+
 pub(super) struct Review {
     uid: String,
     pub(super) namespace: String,
@@ -122,6 +170,8 @@ pub(super) struct Review {
     /// Whether OpenShift admitted it by its creator's rights. It would judge the lifting of a gate by ours.
     pub(super) needs_creators_rights: bool,
     pub(super) origin: Origin,
+    /// It counts only under the source `vcluster`.
+    pub(super) copy: Option<VclusterCopy>,
     /// Whether no controller made it.
     pub(super) is_bare: bool,
     /// The nameserver that admission gave the pod earlier, as its annotation says.
@@ -152,6 +202,7 @@ impl Review {
         });
         Ok(Self {
             needs_creators_rights,
+            copy: VclusterCopy::of(&pod),
             is_bare: owners.is_empty(),
             origin: Origin { may_be_hook: is_hook || is_copy, workload },
             uid,

@@ -1,35 +1,25 @@
 //! The webhook's HTTPS endpoint. It writes nothing, so a dry run has no side effects.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use daemon::{
     http::{self, Response},
     process::one_line,
 };
-use dns_gate::{Clients, PodDns, WorkspaceDNS, WorkspaceId};
 use http_body_util::BodyExt;
 use hyper::{Request, StatusCode, body::Incoming};
-use k8s_openapi::api::core::v1::PodSpec;
-use serde_json::Value;
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, watch},
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, timeout},
 };
 
 use super::{
     Webhook,
-    decision::{self, Decision, Namespace},
-    namespace::{self, EffectiveMembership},
-    preview::Clearance,
+    admit::{Admitted, admit},
     review::Review,
     tls,
-};
-use crate::{
-    model::{object::Kind, settings::Settings},
-    plan,
-    replica::Replica,
 };
 
 /// The API server opens one for each pod that waits.
@@ -39,13 +29,8 @@ const LARGEST_REVIEW: usize = 3 << 20;
 /// Every connection may hold a review of this size.
 const SMALL_REVIEW: usize = 64 << 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
-/// How often a pod that waits in admission is looked at although the index has not changed.
-const RECHECK: Duration = Duration::from_millis(500);
 /// Longer than the API server keeps an idle connection, so that it never sends into one that we are closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-
-const HOST_NETWORK_WARNING: &str = "this pod has its node's address, which its workspace's nameserver does not \
-    admit, so its lookups can fail; set the WorkspaceDNS's spec.clients to Anyone, or the pod's dnsPolicy to Default";
 
 impl Webhook {
     pub(crate) async fn serve(self: &Arc<Self>, listener: TcpListener) -> anyhow::Result<Infallible> {
@@ -126,92 +111,4 @@ async fn read(large_reviews: &Semaphore, mut body: Incoming) -> anyhow::Result<R
         bytes.extend_from_slice(&data);
     }
     Review::parse(&bytes)
-}
-
-#[derive(Default)]
-struct Admitted {
-    patch: Vec<Value>,
-    gated: bool,
-    warnings: Vec<String>,
-}
-
-async fn admit(replica: &Replica, review: &Review) -> Result<Admitted, String> {
-    let is_nameserver = |address: &str| replica.index.lock().is_nameserver(address);
-    if let Some(old) = &review.old_spec {
-        let resource = replica.index.lock().resource_of_namespace(&review.namespace);
-        let dns = PodDns::of_status(&resource.and_then(|resource| resource.status.clone()).unwrap_or_default(), "");
-        let patch = decision::keep_settings(review, old, &dns, is_nameserver);
-        return Ok(Admitted { patch, ..Admitted::default() });
-    }
-    let Some(spec) = decision::authors_spec(review, is_nameserver) else { return Ok(Admitted::default()) };
-    let deadline = Instant::now() + replica.flags.admission.admission_wait;
-    let (id, name) = match namespace::membership(replica, &review.namespace).await.map_err(|error| one_line(&error))? {
-        EffectiveMembership::Member(id, name) => (id, name),
-        EffectiveMembership::Broken(problem) => return Err(problem.message()),
-        EffectiveMembership::Outsider => return Ok(Admitted::default()),
-    };
-    loop {
-        let changed = pin!(replica.index_changed.notified());
-        let reason = match try_admit(replica, review, &spec, &id, &name).await {
-            Ok(admitted) => return Ok(admitted),
-            Err(reason) => reason,
-        };
-        // No event says that a nameserver's pod has taken up a new mapping.
-        let _ = timeout_at(deadline.min(Instant::now() + RECHECK), changed).await;
-        if Instant::now() >= deadline {
-            return Err(reason);
-        }
-    }
-}
-
-/// Stands in for a WorkspaceDNS that the pod's own creator may be about to declare, and so cannot be waited for. Its
-/// gate is shut, and it has an address only if the Service has been made ahead.
-fn undeclared(replica: &Replica, id: &WorkspaceId) -> WorkspaceDNS {
-    let snapshot = replica.index.lock().snapshot_without_memory(id);
-    let mut resource = WorkspaceDNS::new(id.as_str(), Default::default());
-    if snapshot.nameserver.objects.get(Kind::ConfigMap).is_none() {
-        resource.status = Some(plan::pod_settings(&snapshot));
-    }
-    resource
-}
-
-/// The error says why the pod cannot be admitted yet. `name` is the workspace's name for the pod's namespace.
-async fn try_admit(
-    replica: &Replica,
-    review: &Review,
-    spec: &PodSpec,
-    id: &WorkspaceId,
-    name: &str,
-) -> Result<Admitted, String> {
-    let mut resource = replica.index.lock().resource(id);
-    if resource.is_none() && review.is_bare {
-        resource = Some(undeclared(replica, id).into());
-    }
-    let holds_every_pod = replica.index.lock().overrides_names(id);
-    let searches_host_domain =
-        PodDns::has_full_name(spec) && replica.index.lock().both_spellings_agree(id, name, &review.namespace);
-    let host_zone = searches_host_domain.then_some(replica.flags.nameserver.host_zone.as_str());
-    let namespace = Namespace { name, resource: resource.as_deref(), holds_every_pod, host_zone };
-    let mut admitted = match decision::decide(review, spec, &namespace, &replica.sync_target.namespace) {
-        Decision::Admit { patch, gated, warnings } => Admitted { patch, gated, warnings },
-        Decision::Wait(reason) => return Err(reason),
-    };
-    if let Some(why_no_gate) = decision::why_no_gate(review)
-        && holds_every_pod
-    {
-        // Each check asks the API server, and the index may change many times a second.
-        sleep(RECHECK).await;
-        let mut clearance = Clearance::ask(replica, id, &review.namespace).await;
-        if let Some(problem) = clearance.obstacle(&review.origin).await {
-            return Err(format!("{why_no_gate}, and {problem}"));
-        }
-    }
-    let is_closed = || {
-        let spec = replica.index.lock().recorded_spec(id);
-        spec.is_some_and(|spec| Settings::resolve(&replica.flags, &spec).clients == Clients::Workspace)
-    };
-    if spec.host_network == Some(true) && is_closed() {
-        admitted.warnings.push(HOST_NETWORK_WARNING.into());
-    }
-    Ok(admitted)
 }

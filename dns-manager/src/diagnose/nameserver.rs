@@ -70,12 +70,8 @@ impl Nameserver {
         let server = ServerArguments::of_pod(deployment.spec.and_then(|spec| spec.template.spec).as_ref());
         let record = Record::read(&configmap.metadata, configmap.data.unwrap_or_default());
         let settings = record.parsed_settings().cloned().unwrap_or_default();
-        let view = View {
-            mapping: Mapping::parse(&record.entries).0.with_own_namespaces(&record.own_namespaces_text()),
-            zone: settings.zone.clone(),
-            host_zone: server.host_zone,
-            unmapped: settings.unmapped,
-        };
+        let mapping = Mapping::parse(&record.entries).0.with_own_namespaces(&record.own_namespaces_text());
+        let view = View::new(mapping, &settings, server.host_zone);
         let is_running =
             |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
         let (running, pending) =

@@ -72,7 +72,7 @@ impl Index {
         let mut starting = self.addresses.starting().filter(could_have_it);
         if let Some(holder) = self.addresses.holder(address) {
             return match self.side(holder, id) {
-                Side::Own => Verdict::Own(name_of(holder)),
+                Side::Own => Verdict::Own(self.name_of(holder)),
                 Side::Outsider => Verdict::Outsider,
                 // The holder may have just ended, and its address have passed to one of these.
                 Side::Stranger if starting.any(|pod| !is_on(Side::Stranger, pod)) => Verdict::Undecided,
@@ -84,7 +84,7 @@ impl Index {
         }
         let candidates = Vec::from_iter(starting);
         if let Some(own) = candidates.iter().find(|pod| is_on(Side::Own, pod)) {
-            return Verdict::Starting((candidates.len() == 1).then(|| name_of(own)));
+            return Verdict::Starting((candidates.len() == 1).then(|| self.name_of(own)));
         }
         let mut suspects = candidates.into_iter().chain(self.addresses.late_holder(address, now));
         if !suspects.any(|pod| is_on(Side::Stranger, pod)) {
@@ -141,10 +141,15 @@ impl Index {
             && addresses.any(|address| pod.asks == Some(*address))
             && record.departures.get(pod.namespace()).is_none_or(|left| pod.life.created <= *left)
     }
-}
 
-fn name_of(pod: &CallerRow) -> PodName {
-    PodName { namespace: pod.key.0.clone(), name: pod.key.1.clone() }
+    /// A vcluster's pod goes by its tenant's name for it.
+    fn name_of(&self, pod: &CallerRow) -> PodName {
+        let (namespace, name) = &pod.key;
+        match self.copies.get(namespace, name) {
+            Some(copy) => PodName { namespace: copy.namespace.to_string(), name: copy.name.to_string() },
+            None => PodName { namespace: namespace.clone(), name: name.clone() },
+        }
+    }
 }
 
 #[cfg(test)]

@@ -41,6 +41,7 @@ impl Index {
                 tenure,
                 is_terminating: self.namespace(namespace).is_none_or(|row| row.precedence.terminating),
                 names: self.companion_names(id, namespace),
+                own_dns: self.coredns_in(namespace),
                 tenants: Vec::new(),
                 isolation: None,
                 companions: BTreeMap::new(),

@@ -27,7 +27,7 @@ use crate::model::{
     owner::Owner,
     pod_dns::DnsChoice,
     pool::Pool,
-    rows::{GatedRow, NamespaceRow, SliceRow},
+    rows::{GatedRow, NamespaceRow, ServiceRow, SliceRow},
 };
 
 /// What one of the watches saw.
@@ -196,15 +196,16 @@ impl Index {
 
     fn any_pod_changed(&mut self, change: &Change<Pod>) -> Work {
         self.addresses.apply(change);
+        let mut work = Work { urgent: self.copy_changed(change), bulk: Vec::new() };
         if !self.flags.admission.enabled {
-            return Work::default();
+            return work;
         }
         let gated = self.gated_pods.observe(change, |pod| GatedRow::of(pod, &self.sync_target.namespace));
-        let changed = self.dns_choices.observe(change, DnsChoice::of);
-        Work {
-            urgent: gated.into_iter().map(|((namespace, _), _)| Task::Release(namespace)).collect(),
-            bulk: changed.iter().filter_map(|((namespace, _), choice)| self.if_unserved(namespace, choice)).collect(),
-        }
+        work.urgent.extend(gated.into_iter().map(|((namespace, _), _)| Task::Release(namespace)));
+        let choice = |pod: &Pod| if self.flags.rules.covers_pod(&pod.metadata) { DnsChoice::of(pod) } else { None };
+        let changed = self.dns_choices.observe(change, choice);
+        work.bulk.extend(changed.iter().filter_map(|((namespace, _), choice)| self.if_unserved(namespace, choice)));
+        work
     }
 
     fn configmap_changed(&self, configmap: &Owned, work: &mut Work) {
@@ -264,7 +265,8 @@ impl Index {
     fn service_changed(&mut self, change: Change<Service>) -> Work {
         let mut tasks = Vec::new();
         let mut of_host = false;
-        for (key, row) in self.services.apply(change, |service| Some(service.into())) {
+        let source = self.flags.rules.source;
+        for (key, row) in self.services.apply(change, |service| Some(ServiceRow::under(source, service))) {
             tasks.extend(self.workspace_of_namespace(&key.0).map(Task::Workspace));
             if key.0 == self.sync_target.namespace {
                 tasks.extend(row.api_server_of.as_deref().map(WorkspaceId::stored).map(Task::Workspace));

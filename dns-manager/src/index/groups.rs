@@ -10,6 +10,7 @@ use crate::model::{
     pod::PodRow,
     pod_dns::DnsChoice,
     rows::{GatedRow, NamespaceRow, NodeAgentRow, NodeRow, ServiceRangeRow, ServiceRow, SliceRow},
+    vcluster::CopyRow,
 };
 
 impl Row for NamespaceRow {
@@ -71,3 +72,4 @@ impl Row for NodeAgentRow {}
 impl Row for ServiceRangeRow {}
 impl Row for GatedRow {}
 impl Row for DnsChoice {}
+impl Row for CopyRow {}

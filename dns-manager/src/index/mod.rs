@@ -16,6 +16,7 @@ mod snapshot;
 mod table;
 #[cfg(test)]
 mod tests;
+mod vcluster;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -47,6 +48,7 @@ use crate::model::{
     pod_dns::DnsChoice,
     rows::{GatedRow, NamespaceRow, NodeAgentRow, NodeRow, ServiceRangeRow, ServiceRow, SliceRow},
     sync_target::SyncTarget,
+    vcluster::CopyRow,
 };
 
 pub(crate) struct Index {
@@ -70,6 +72,8 @@ pub(crate) struct Index {
     service_ranges: Table<ServiceRangeRow>,
     gated_pods: Table<GatedRow>,
     dns_choices: Table<DnsChoice>,
+    /// The pods of vclusters' tenants, under the source `vcluster`.
+    copies: Table<CopyRow>,
     addresses: PodAddresses,
     /// Whether the manager has the right without which the API server does not call its webhook.
     may_admit: bool,
@@ -96,6 +100,7 @@ impl Index {
             service_ranges: Table::default(),
             gated_pods: Table::default(),
             dns_choices: Table::default(),
+            copies: Table::default(),
             addresses: PodAddresses::default(),
             may_admit: true,
             dependents: Dependents::default(),

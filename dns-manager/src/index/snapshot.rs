@@ -65,6 +65,9 @@ impl Index {
             _ => &Hosts::new(),
         };
         let mut settings = Settings::resolve_over(&self.flags, base_hosts, &with_api_server(&declared));
+        let with_base = members.iter().chain(base.iter().flat_map(|base| &base.members));
+        let vclusters = with_base.filter(|member| member.vcluster.is_some());
+        settings.server.hidden_namespaces = vclusters.map(|member| member.host().to_owned()).collect();
         if settings.server.needs_networks() {
             settings.server.networks = [&self.host.pod_cidrs[..], &self.host.service_cidrs].concat();
         }
@@ -300,6 +303,7 @@ impl Index {
                 bypasses_webhook: selector.as_ref().is_some_and(|selector| !selects(selector, &row.labels)),
                 helm_release: row.helm_release.clone(),
                 settings: row.settings.clone(),
+                vcluster: self.vcluster_in(&host, id),
                 services: self
                     .services
                     .in_namespace(&host)
@@ -320,13 +324,12 @@ impl Index {
 
 /// A syncer's Service takes the place of the fleet's `kubernetes.default`, unless the workspace shares its own.
 fn with_api_server(declared: &Declared) -> WorkspaceDNSSpec {
-    const NAME: &str = "kubernetes.default";
     let mut spec = declared.spec.clone();
-    let has_own_share = spec.shares.keys().any(|key| key.eq_ignore_ascii_case(NAME));
+    let has_own_share = spec.shares.keys().any(|key| key.eq_ignore_ascii_case(names::API_SERVER));
     if let Some(service) = &declared.api_server
         && !has_own_share
     {
-        spec.shares.insert(NAME.into(), service.clone());
+        spec.shares.insert(names::API_SERVER.into(), service.clone());
     }
     spec
 }

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     membership::{Rules, Source},
+    names::API_SERVER,
     permit::{Permit, Permits},
     profile::Profiles,
     server::{Argument, split_arguments},
@@ -43,7 +44,7 @@ pub(crate) struct Flags {
     #[arg(long, env = "HOSTS", value_name = "NAME=TARGET", value_delimiter = ',', value_parser = parse_host)]
     pub(crate) hosts: Vec<(String, String)>,
     /// The fields that a namespace's annotation may set, or base=WORKSPACE for one base; an empty value means none
-    /// [default: all with --source labels, else none]
+    /// [default: all with --source labels or vcluster, else none]
     #[arg(long, env = "NAMESPACE_SETTINGS", value_name = "FIELD", value_delimiter = ',', value_parser = Permit::parse)]
     pub(crate) namespace_settings: Vec<MaybePermit>,
     /// Settings for the workspaces whose namespaces have certain labels, as a JSON list of {name, selector, settings}
@@ -311,13 +312,15 @@ impl Flags {
     }
 
     pub(crate) fn shares(&self) -> impl Iterator<Item = &Entry> {
-        self.shares.iter().flatten()
+        // A vcluster has an API server of its own, and its tenant's tokens must never be led to the host's.
+        let is_replaced = |share: &Entry| self.rules.serves_vclusters() && share.workspace().as_str() == API_SERVER;
+        self.shares.iter().flatten().filter(move |share| !is_replaced(share))
     }
 
-    /// Under the source `labels`, whoever may annotate a namespace may also choose its workspace, and is trusted.
+    /// Under these sources, whoever may annotate a namespace may also choose its workspace, and is trusted.
     pub(crate) fn permits(&self) -> Permits {
         match (&self.namespace_settings[..], self.rules.source) {
-            ([], Source::Labels) => Permits::all(),
+            ([], Source::Labels | Source::Vcluster) => Permits::all(),
             (given, _) => Permits(given.iter().flatten().cloned().collect()),
         }
     }

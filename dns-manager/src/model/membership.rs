@@ -13,6 +13,7 @@ use super::{
     kcp, labels, names,
     problem::{Problem, Reason, Remedy},
     selector,
+    vcluster::Original,
 };
 
 const CAPSULE_TENANT: &str = "capsule.clastix.io/tenant";
@@ -35,6 +36,8 @@ pub(crate) enum Source {
     Rancher,
     /// kcp's namespace locator
     Kcp,
+    /// The label workspacedns.dev/workspace on a vcluster's host namespace, and vcluster's own marks inside it
+    Vcluster,
 }
 
 /// The flags that decide membership.
@@ -113,6 +116,7 @@ impl Rules {
             Source::Kcp => return self.locate(host, annotations),
             Source::Rancher => return self.project(host, annotations),
             Source::Labels => (label, labels.get(labels::NAMESPACE).map_or(host, String::as_str), labels::NAMESPACE),
+            Source::Vcluster => (label, host, "its name"),
             // A tenant may be able to change the label, but not the owner.
             Source::Capsule => (capsule_owner(namespace).or(label), host, "its name"),
             Source::Liqo if labels.contains_key(LIQO_TENANT_NAMESPACE) => return Membership::Outsider,
@@ -152,10 +156,20 @@ impl Rules {
         }
     }
 
+    /// Whether each member namespace holds a vcluster, whose tenant has names for single Services and pods in it.
+    pub(crate) fn serves_vclusters(&self) -> bool {
+        self.source == Source::Vcluster
+    }
+
+    /// Whether a pod of a member namespace is the workspace's. Those of a vcluster's control plane are not.
+    pub(crate) fn covers_pod(&self, pod: &ObjectMeta) -> bool {
+        !self.serves_vclusters() || Original::of(pod).is_some()
+    }
+
     /// The label that every member carries.
     pub(crate) fn label(&self) -> &'static str {
         match self.source {
-            Source::Labels => labels::WORKSPACE,
+            Source::Labels | Source::Vcluster => labels::WORKSPACE,
             Source::Capsule => CAPSULE_TENANT,
             Source::Liqo => LIQO_CLUSTER,
             Source::Rancher => RANCHER_PROJECT,
@@ -170,7 +184,7 @@ impl Rules {
 
     /// Selects one workspace's namespaces, where labels alone can and tenants cannot write them.
     pub(crate) fn members_of(&self, workspace: &str, sync_target: &str) -> Option<Selector> {
-        matches!(self.source, Source::Labels | Source::Liqo)
+        matches!(self.source, Source::Labels | Source::Liqo | Source::Vcluster)
             .then(|| self.narrowed(Expression::Equal(self.label().into(), workspace.into()), sync_target))
     }
 

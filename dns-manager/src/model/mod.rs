@@ -34,4 +34,5 @@ pub(crate) mod settings;
 pub(crate) mod snapshot;
 pub(crate) mod sync_target;
 pub(crate) mod undone;
+pub(crate) mod vcluster;
 mod written;

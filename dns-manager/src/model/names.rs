@@ -18,6 +18,8 @@ pub(crate) const WEBHOOK_SECRET: &str = "dns-manager-webhook";
 
 /// A workspace's name for its own nameserver's Service.
 pub(crate) const CLUSTER_DNS: &str = "kube-dns.kube-system";
+/// A workspace's name for the Service of its API server.
+pub(crate) const API_SERVER: &str = "kubernetes.default";
 
 const NAMESERVER_PREFIX: &str = "nameserver-";
 

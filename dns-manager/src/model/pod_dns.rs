@@ -27,6 +27,12 @@ pub(crate) fn search_namespace(config: &PodDNSConfig) -> Option<&str> {
     leading_namespace(without_host_domain(config.searches.as_deref()?))
 }
 
+/// The cluster domain of a search path that starts as a cluster's does.
+pub(crate) fn search_zone(config: &PodDNSConfig) -> Option<&str> {
+    search_namespace(config)?;
+    without_host_domain(config.searches.as_deref()?).get(1)?.strip_prefix("svc.")
+}
+
 /// A search path from its workspace's three domains on. [`PodDns::with_host_domain`] puts one more before them.
 pub(crate) fn without_host_domain(searches: &[String]) -> &[String] {
     let Some((first, rest)) = searches.split_first() else { return searches };

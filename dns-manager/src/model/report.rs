@@ -8,6 +8,7 @@ use dns_record::MappingData;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::{
+    names::API_SERVER,
     object::{Owned, record_of},
     server::parse_live,
 };
@@ -27,7 +28,7 @@ impl ConfigMapVersion {
     pub(crate) fn of(configmap: &Owned) -> Self {
         let record = record_of(Some(configmap));
         let mut namespaces = record.own_entries();
-        namespaces.retain(|name, _| !name.contains('.'));
+        namespaces.retain(|name, _| !name.contains('.') || name == API_SERVER);
         Self {
             version: configmap.live.meta.resource_version.clone(),
             namespaces,
@@ -58,7 +59,7 @@ pub(crate) enum Fault {
 pub(crate) struct Report {
     /// The ConfigMap's version when the pod was last asked.
     pub(crate) asked_at_version: Option<String>,
-    /// The namespace entries of the last published mapping that it was seen to hold.
+    /// Of the last published mapping that it was seen to hold, the entries that can be a member's anchor.
     pub(crate) namespaces: MappingData,
     /// The settings that the pod last said it serves.
     pub(crate) settings: Option<Settings>,

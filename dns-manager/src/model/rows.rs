@@ -20,7 +20,13 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, api::ObjectMeta};
 
-use super::{hook::Origin, labels, membership::Membership, pod_dns::whole_config};
+use super::{
+    hook::Origin,
+    labels,
+    membership::{Membership, Source},
+    pod_dns::whole_config,
+    vcluster,
+};
 
 /// Orders the objects that ask for one name: the first gets it. A terminating one comes last, and else the older first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,8 +98,10 @@ impl NamespaceRow {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ServiceRow {
     pub(crate) precedence: Precedence,
-    /// The entry that its labels ask for.
+    /// The entry that its marks ask for.
     pub(crate) claim: Option<Result<Entry, EntryError>>,
+    /// Whether it is a vcluster's copy of its tenant's `kube-dns`.
+    pub(crate) is_vclusters_dns: bool,
     /// Whether a manager made it.
     pub(crate) is_nameserver: bool,
     /// The workspace whose API server it says that it leads to. That counts only in the sync-target namespace.
@@ -103,23 +111,36 @@ pub(crate) struct ServiceRow {
     pub(crate) ports: Vec<ServicePort>,
 }
 
-/// The entry that a Service's labels ask for.
-pub(crate) fn claim_of(service: &ObjectMeta) -> Option<Result<Entry, EntryError>> {
-    let marks = service.labels.as_ref()?;
-    let name = format!("{}.{}", marks.get(labels::NAME)?, marks.get(labels::NAMESPACE)?);
+/// The entry that a Service's marks ask for.
+pub(crate) fn claim_of(service: &ObjectMeta, source: Source) -> Option<Result<Entry, EntryError>> {
+    let name = if source == Source::Vcluster {
+        vcluster::name_of_service(service)?
+    } else {
+        let marks = service.labels.as_ref()?;
+        format!("{}.{}", marks.get(labels::NAME)?, marks.get(labels::NAMESPACE)?)
+    };
     let host = format!("{}.{}", service.name.as_deref()?, service.namespace.as_deref()?);
     Some(Entry::new(&name, &host))
 }
 
+impl ServiceRow {
+    /// For a Service that may be in a member namespace.
+    pub(crate) fn under(source: Source, service: Service) -> Self {
+        let claim = claim_of(&service.metadata, source);
+        let is_vclusters_dns = vcluster::is_dns_service(&service.metadata);
+        Self { claim, is_vclusters_dns, ..service.into() }
+    }
+}
+
 impl From<Service> for ServiceRow {
     fn from(service: Service) -> Self {
-        let claim = claim_of(&service.metadata);
         let is_nameserver = service.annotations().contains_key(labels::MANAGED);
         let api_server_of = service.labels().get(labels::API_SERVER).cloned();
         let spec = service.spec.unwrap_or_default();
         Self {
             precedence: (&service.metadata).into(),
-            claim,
+            claim: None,
+            is_vclusters_dns: false,
             is_nameserver,
             api_server_of,
             addresses: parse_all(spec.cluster_ips.iter().flatten()),

@@ -5,13 +5,15 @@ use std::{
     fmt::Display,
 };
 
-use dns_gate::{Clients, Mode, OneOrMany, OutsideMode, QueryLog, Unmapped, WorkspaceDNSSpec};
+use dns_gate::{Clients, Mode, OneOrMany, OutsideMode, QueryLog, Unmapped, VclusterDns, WorkspaceDNSSpec};
 use dns_mapping::{Entry, HostPattern, HostTarget, Hosts, Outside, Server, WorkspaceKey, Zone};
 
 use super::{
     flags::{Flags, IsolationMode, NameserverFlags},
+    names::API_SERVER,
     pool::PORTS,
     problem::{Problem, Reason, Remedy},
+    vcluster,
 };
 
 /// The list travels in an annotation, and all of a ConfigMap's annotations may take 256 KiB.
@@ -27,6 +29,7 @@ pub(crate) struct Settings {
     pub(crate) clients: Clients,
     /// Whether isolation is asked for. The manager may lack the rights for it.
     pub(crate) isolation: bool,
+    pub(crate) vcluster_dns: VclusterDns,
     /// What never comes from the base. `None` if the workspace has not said.
     pub(crate) own: Option<BTreeSet<WorkspaceKey>>,
     /// The stub zones, hosts and entries of `own` that cannot be used.
@@ -90,6 +93,7 @@ impl Settings {
             replicas: spec.replicas.unwrap_or(flags.replicas),
             clients: spec.clients.unwrap_or(default_clients),
             isolation: spec.isolation.unwrap_or(flags.network.isolation == IsolationMode::OptOut),
+            vcluster_dns: spec.vcluster_dns.unwrap_or(VclusterDns::Replace),
             own,
             invalid,
             invalid_overrides,
@@ -157,6 +161,9 @@ fn fleet_hosts(flags: &Flags) -> BTreeMap<String, OneOrMany> {
     let mut hosts = BTreeMap::<String, OneOrMany>::new();
     for (name, item) in &flags.hosts {
         hosts.entry(name.clone()).or_default().0.push(item.clone());
+    }
+    if flags.rules.serves_vclusters() {
+        hosts.entry(vcluster::KUBELETS.into()).or_insert_with(|| OneOrMany(vec![API_SERVER.into()]));
     }
     hosts
 }

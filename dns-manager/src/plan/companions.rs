@@ -106,7 +106,7 @@ impl<'a> CompanionInputs<'a> {
         let mut refusals = Vec::new();
         let mut wanted = BTreeSet::new();
         for limit in found.tenants.iter().filter_map(|policy| Limit::of(policy)) {
-            let protocols = limit.protocols_to(&self.host.dns_servers);
+            let protocols = self.protocols_to_dns(&limit, found);
             if protocols.is_empty() {
                 continue;
             }
@@ -125,6 +125,11 @@ impl<'a> CompanionInputs<'a> {
         }
         delete_others(found, &wanted, changes);
         refusals
+    }
+
+    /// The protocols over which a policy leads to the DNS that its pods would have without us.
+    fn protocols_to_dns(&self, limit: &Limit<'_>, found: &NamespacePolicies) -> Protocols {
+        &limit.protocols_to(&self.host.dns_servers) | &limit.protocols_to(found.own_dns.as_slice())
     }
 
     /// It is owned by the tenant's policy, so it goes with that policy although no manager runs.
@@ -187,9 +192,7 @@ impl<'a> CompanionInputs<'a> {
         let allowed_to = |pods: &LabelSelector| allowed.get(&key_of(pods)).cloned().unwrap_or_default();
         let for_all_pods = allowed_to(&LabelSelector::default());
         let mut limits = found.tenants.iter().filter_map(|policy| Limit::of(policy));
-        limits.all(|limit| {
-            limit.protocols_to(&self.host.dns_servers).is_subset(&(&for_all_pods | &allowed_to(&limit.pods)))
-        })
+        limits.all(|limit| self.protocols_to_dns(&limit, found).is_subset(&(&for_all_pods | &allowed_to(&limit.pods))))
     }
 
     /// The back end of a mode, as policies see it. `None` if the workspace has no such back end.

@@ -26,11 +26,12 @@ use crate::model::{
     host::HostNetwork,
     labels,
     memory::Attempts,
-    names::ISOLATION_POLICY,
+    names::{API_SERVER, ISOLATION_POLICY},
     object::{Desired, Kind, Owned},
     pool::Seat,
     problem::{Problem, Reason, Remedy},
     snapshot::{Installation, Isolation, Member, Nameserver, Namespaces},
+    vcluster,
 };
 
 /// Those of DNS, and of DNS over TLS and QUIC.
@@ -115,7 +116,7 @@ impl<'a> IsolationInputs<'a> {
         let mut egress = vec![self.to_namespaces(workspace.clone())];
         egress.extend(self.to_nameserver(seat));
         egress.extend(self.isolation.shared_pods.values().map(rules::to_service_pods));
-        if self.isolation.shares.iter().any(|share| share.as_str() == "kubernetes.default") {
+        if self.isolation.shares.iter().any(|share| share.as_str() == API_SERVER) {
             egress.extend(to_api_server(host, &flags.network));
         }
         let upstreams = Vec::from_iter(flags.nameserver.upstreams.iter().map(|server| server.address));
@@ -125,7 +126,9 @@ impl<'a> IsolationInputs<'a> {
         let mut from = vec![workspace];
         from.extend(rules::namespaces(self.isolation.previews.iter().map(String::as_str)));
         from.extend(flags.network.isolation_peers.iter().cloned());
-        Some(rules::policy(LabelSelector::default(), vec![Ingress { from: Some(from), ports: None }], egress))
+        // A vcluster's control plane needs the host's DNS and the host's API server.
+        let pods = if flags.rules.serves_vclusters() { vcluster::tenants_pods() } else { LabelSelector::default() };
+        Some(rules::policy(pods, vec![Ingress { from: Some(from), ports: None }], egress))
     }
 
     /// To the workspace's own namespaces, to those that are shared as a whole, and to its base's.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, btree_map};
 
-use dns_mapping::{Entry, WorkspaceKey};
+use dns_mapping::{Entry, NO_SERVICE, WorkspaceKey, is_label};
 use dns_record::MappingData;
 
 use crate::model::{
@@ -48,6 +48,7 @@ pub(super) fn desired(members: &[Member], settings: &Settings, nameserver: &Name
         shares.entry(CLUSTER_DNS.into()).or_insert(format!("{object_name}.{sync_target}"));
     }
     data.append(&mut shares);
+    add_namespaces_of_pods(members, sync_target, &mut data);
 
     if !fits(&data) {
         let entries = data.len();
@@ -59,6 +60,49 @@ pub(super) fn desired(members: &[Member], settings: &Settings, nameserver: &Name
         data.retain(|name, host| published.get(name) == Some(host));
     }
     (data, problems)
+}
+
+/// A vcluster's namespace exists only through its entries. One with pods and no Service still has their pod records,
+/// so it gets an entry that leads nowhere.
+fn add_namespaces_of_pods(members: &[Member], sync_target: &str, data: &mut MappingData) {
+    let mapped = BTreeSet::from_iter(data.keys().filter_map(|name| name.rsplit('.').next()).map(str::to_owned));
+    let of_pods = mapped_members(members).filter_map(|member| member.vcluster.as_ref());
+    for namespace in of_pods.flat_map(|vcluster| vcluster.pods.namespaces.difference(&mapped)) {
+        if is_label(namespace) {
+            data.insert(format!("{NO_SERVICE}.{namespace}"), format!("{NO_SERVICE}.{sync_target}"));
+        }
+    }
+}
+
+/// The vcluster that a workspace serves. Two would each take the other's Services and API server for their own.
+fn first_vcluster(members: &[Member]) -> Option<&Member> {
+    let installed = members.iter().filter(|member| member.vcluster.is_some() && member.anchor().is_some());
+    installed.min_by_key(|member| (member.precedence, member.host()))
+}
+
+/// The members whose names go into the mapping.
+fn mapped_members(members: &[Member]) -> impl Iterator<Item = &Member> {
+    members.iter().filter(|member| member.vcluster.is_none()).chain(first_vcluster(members))
+}
+
+/// Why a namespace under the source `vcluster` gives the workspace no names.
+fn vclusters_left_out(members: &[Member]) -> Vec<Problem> {
+    let first = first_vcluster(members).map_or("", Member::host);
+    let problem = |member: &Member| {
+        let host = member.host();
+        if member.anchor().is_none() {
+            return Problem::new(
+                Reason::NoVcluster,
+                format!("namespace {host} has no vcluster"),
+                Remedy::InstallVcluster,
+            );
+        }
+        let fault =
+            format!("namespace {host} is left out, because the workspace has the vcluster in the older {first}");
+        Problem::new(Reason::NameConflict, fault, Remedy::RelabelOrDelete)
+    };
+    let others = members.iter().filter(|member| member.vcluster.is_some() && member.host() != first);
+    others.filter(|member| !member.precedence.terminating).map(problem).collect()
 }
 
 /// Whether the workspace has this namespace or Service itself. An entry for `db.shop` would hide a `db` in its `shop`.
@@ -78,8 +122,11 @@ pub(super) fn without_departed(published: &MappingData, departed: &BTreeSet<Stri
 
 pub(super) fn own_names(members: &[Member], published: &MappingData, problems: &mut Vec<Problem>) -> MappingData {
     let mut claims = Vec::new();
-    for member in members {
-        claims.push((member.precedence, &member.entry));
+    problems.extend(vclusters_left_out(members));
+    for member in mapped_members(members) {
+        if member.vcluster.is_none() {
+            claims.push((member.precedence, &member.entry));
+        }
         if let Some(problem) = &member.broken {
             let fault = format!("{problem}; it keeps its last name");
             problems.push(Problem::new(Reason::InvalidEntry, fault, Remedy::CorrectLabels));

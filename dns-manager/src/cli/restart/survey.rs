@@ -132,6 +132,11 @@ struct Scope<'a> {
 impl<'a> Scope<'a> {
     async fn read(client: &Client, sync_target: &str, workspace: Option<&'a WorkspaceId>) -> anyhow::Result<Self> {
         let flags = diagnose::installed_flags(client, sync_target).await?;
+        ensure!(
+            !flags.as_ref().is_some_and(|flags| flags.rules.serves_vclusters()),
+            "a vcluster's pods have their controllers inside it, so restart them there; the workspace's condition \
+             Switched names them"
+        );
         let by_id = |object| {
             let (resource, _) = WorkspaceDNS::read(&object);
             Some((WorkspaceId::stored(&resource.name_any()), resource))

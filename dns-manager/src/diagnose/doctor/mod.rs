@@ -12,6 +12,7 @@ mod scope;
 mod search_path;
 mod survey;
 mod tenants;
+mod vcluster;
 mod webhook;
 mod webhook_service;
 mod workspaces;

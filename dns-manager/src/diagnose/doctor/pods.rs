@@ -68,7 +68,7 @@ pub(super) async fn check(
     let mut search_paths = SearchPaths::default();
     let host_dns = host::dns_addresses(cluster, flags).await?;
     let examine = |pod: Pod| {
-        if pod.metadata.deletion_timestamp.is_some() {
+        if pod.metadata.deletion_timestamp.is_some() || !flags.rules.covers_pod(&pod.metadata) {
             return None;
         }
         let namespace = pod.namespace()?;
@@ -92,6 +92,10 @@ pub(super) async fn check(
     let mut groups = BTreeMap::<Asks, Vec<String>>::new();
     for (asks, pod) in list::filter_map(&cluster.all(), unfinished, examine).await? {
         groups.entry(asks).or_default().push(pod);
+    }
+    if flags.rules.serves_vclusters() {
+        // These ask the vcluster's CoreDNS, and the condition `Switched` says when to recreate them.
+        groups.remove(&Asks::AStaleAddress);
     }
 
     let bypassing = groups.get(&Asks::TheHostByAddress).and_then(|pods| pods.first()?.split('/').next());
@@ -119,7 +123,10 @@ pub(super) async fn check(
     }
     findings.extend(blockers.findings(&survey.overruled, &cluster.sync_target));
     let has_examined_any = tenants.members.keys().any(|namespace| tenants.resource_of(namespace).is_some());
-    if has_examined_any && findings.iter().all(|finding| finding.severity == Severity::Ok) {
+    if has_examined_any
+        && !flags.rules.serves_vclusters()
+        && findings.iter().all(|finding| finding.severity == Severity::Ok)
+    {
         let message = "no member's pod has a missing or stale nameserver, and no ordinary NetworkPolicy cuts one off";
         findings.push(Finding::ok("Pods", message));
     }

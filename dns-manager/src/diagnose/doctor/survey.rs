@@ -10,6 +10,7 @@ use super::{
     policies::{self, Clients, Outcome},
     scope::Scope,
     tenants::Tenants,
+    vcluster,
 };
 use crate::{
     diagnose::{
@@ -35,8 +36,12 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants, s
     let mut joining = Joining::default();
     let examine = |pod: Pod| {
         let site = scope.sites.get(&pod.namespace()?)?;
-        if pod.metadata.deletion_timestamp.is_none() {
+        if pod.metadata.deletion_timestamp.is_none() && flags.rules.covers_pod(&pod.metadata) {
             clients.add(&pod);
+            // A vcluster's pods never saw the host's names, and they move in stages of their own.
+            if flags.rules.serves_vclusters() {
+                return None;
+            }
             if site.is_candidate {
                 mentions.add(&pod);
             }
@@ -55,6 +60,9 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants, s
     });
     outcome.findings.append(&mut findings);
     outcome.findings.extend(joining.findings());
-    outcome.findings.extend(checked_all("hidden names", names::check(cluster, flags, scope, &mentions).await));
+    if !flags.rules.serves_vclusters() {
+        outcome.findings.extend(checked_all("hidden names", names::check(cluster, flags, scope, &mentions).await));
+    }
+    outcome.findings.extend(checked_all("the vclusters", vcluster::check(cluster, flags, scope).await));
     outcome
 }

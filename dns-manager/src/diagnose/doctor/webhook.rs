@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use daemon::network_policy::selects;
+use dns_gate::PodDns;
 use k8s_openapi::{
     api::{
         admissionregistration::v1::{MatchCondition, MutatingWebhook, MutatingWebhookConfiguration},
@@ -13,7 +14,7 @@ use k8s_openapi::{
 use kube::api::{ListParams, PostParams};
 use serde_json::json;
 
-use super::{tenants::Tenants, webhook_service};
+use super::{tenants::Tenants, vcluster, webhook_service};
 use crate::{
     diagnose::{
         Cluster,
@@ -64,7 +65,7 @@ pub(super) async fn check(cluster: &Cluster, flags: &Flags, tenants: &Tenants) -
         Err(error) => findings.push(Finding::not_checked("the webhook's Service", &error.into())),
     }
     if let Some(namespace) = tenants.a_ready_namespace() {
-        findings.push(checked("a dry-run pod", try_pod(cluster, tenants, namespace).await));
+        findings.push(checked("a dry-run pod", try_pod(cluster, flags, tenants, namespace).await));
     }
     Ok(findings)
 }
@@ -105,22 +106,27 @@ async fn certificate(cluster: &Cluster, flags: &Flags, configuration: &Live) -> 
     })
 }
 
-async fn try_pod(cluster: &Cluster, tenants: &Tenants, namespace: &str) -> anyhow::Result<Finding> {
+async fn try_pod(cluster: &Cluster, flags: &Flags, tenants: &Tenants, namespace: &str) -> anyhow::Result<Finding> {
     let restricted = json!({
         "allowPrivilegeEscalation": false,
         "runAsNonRoot": true,
         "capabilities": {"drop": ["ALL"]},
         "seccompProfile": {"type": "RuntimeDefault"},
     });
-    let pod = serde_json::from_value(json!({
+    let mut pod = json!({
         "metadata": {"generateName": "doctor-"},
         "spec": {"containers": [{"name": "none", "image": "none", "securityContext": restricted}]},
-    }))?;
+    });
+    if flags.rules.serves_vclusters() {
+        vcluster::shape_as_a_peer(&mut pod);
+    }
+    let pod = serde_json::from_value(pod)?;
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     let nameservers = tenants.resource_of(namespace).and_then(|resource| resource.status.as_ref()?.nameservers.first());
     let first = |pod: &Pod| pod.spec.iter().flat_map(pod::nameservers).next().cloned();
     Ok(match cluster.within::<Pod>(namespace).create(&dry_run, &pod).await {
-        Ok(pod) if first(&pod).as_ref() == nameservers => {
+        // A vcluster's pod gets its subdomain at every stage of a move, and the nameserver only at some.
+        Ok(pod) if first(&pod).as_ref() == nameservers || pod.spec.as_ref().is_some_and(PodDns::has_full_name) => {
             Finding::ok("Webhook", format!("a dry-run pod in {namespace} gets its DNS settings"))
         }
         Ok(pod) if let Some(address) = first(&pod) => {

@@ -33,7 +33,7 @@ use super::{
     output::Output,
     selection,
 };
-use crate::model::{flags::Flags, layers::Layers, problem::Reason, rows::SliceRow};
+use crate::model::{flags::Flags, layers::Layers, membership::Source, problem::Reason, rows::SliceRow};
 
 /// How many ExternalNames in a row are followed. They may also lead in a circle.
 const MOST_ALIASES: usize = 8;
@@ -48,7 +48,8 @@ pub(crate) struct Options {
     /// The record type [default: A, or PTR for an address]
     #[arg(value_name = "TYPE", value_parser = |text: &str| text.to_ascii_uppercase().parse::<RecordType>())]
     kind: Option<RecordType>,
-    /// The asking pod's namespace, in the workspace's terms or the host's [default: the workspace's first]
+    /// The asking pod's namespace, in the workspace's terms or the host's [default: the workspace's first, or in
+    /// a vcluster `default`]
     #[arg(long, env = "FROM", value_name = "NAMESPACE")]
     from: Option<String>,
     #[command(flatten)]
@@ -73,7 +74,12 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
     findings.extend(nameserver.examine().await);
     findings.extend(checked_all("the pods that wait", preview::waiting_pods(&cluster, &resource).await));
 
-    let from = asking_namespace(&resource, options.from.as_deref());
+    // The mapping says this, so it is known without the right to read the manager's settings.
+    let source = if nameserver.view.hidden_namespaces.is_empty() { Source::Labels } else { Source::Vcluster };
+    let from = match source {
+        Source::Vcluster => options.from.as_deref().unwrap_or("default"),
+        _ => asking_namespace(&resource, options.from.as_deref()),
+    };
     findings.extend(options.from.as_ref().and_then(|_| unknown_namespace(&nameserver.view, from)));
     let mut dns = PodDns::of_status(&resource.status.clone().unwrap_or_default(), from);
     dns.zone = nameserver.view.zone.to_string();
@@ -93,6 +99,7 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
         layers,
         base: &base,
         dark: &nameserver.dark,
+        source,
     };
     let mut steps: Vec<Step> = Vec::new();
     for name in &names {

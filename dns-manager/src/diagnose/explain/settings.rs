@@ -25,6 +25,7 @@ pub(super) fn list(published: &Settings, layers: Layers<'_>, base: &Base) -> Vec
     all.append(&mut serde_json::from_str(&published.to_json()).unwrap_or_default());
     // The manager finds these by itself.
     all.remove("networks");
+    all.remove("hiddenNamespaces");
 
     let mut list = Vec::new();
     for (field, value) in &all {

@@ -20,6 +20,7 @@ fn causes(settings: &str, name: &str, reached: &str, code: &str) -> String {
         layers,
         base: &Default::default(),
         dark: &Default::default(),
+        source: Source::Labels,
     };
     let service = |(namespace, name): (String, String)| {
         let spec: Option<Value> = match name.as_str() {

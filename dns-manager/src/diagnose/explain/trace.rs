@@ -24,6 +24,7 @@ use crate::{
     model::{
         labels::{NAME, NAMESPACE},
         layers::Layers,
+        membership::Source,
         names::CLUSTER_DNS,
         problem::Reason,
         rows::ServiceRow,
@@ -47,6 +48,7 @@ pub(super) struct Tracer<'a> {
     pub(super) layers: Layers<'a>,
     pub(super) base: &'a Base,
     pub(super) dark: &'a DarkNames,
+    pub(super) source: Source,
 }
 
 impl Tracer<'_> {
@@ -183,7 +185,18 @@ impl Tracer<'_> {
     fn hide(&self, step: &mut Step, namespace: &str, service: Option<ServiceName>) {
         let known = namespaces(self.view);
         let share = service.map_or(format!("`{namespace}: {namespace}`"), |service| format!("`{service}: {service}`"));
-        let (cause, why, remedy) = if known.contains(namespace) {
+        let (cause, why, remedy) = if self.source == Source::Vcluster {
+            let (cause, why) = if known.contains(namespace) {
+                (Reason::UnmappedService, format!("the vcluster has copied no such Service of namespace {namespace}"))
+            } else {
+                (Reason::UnmappedNamespace, format!("the vcluster has copied nothing of a namespace {namespace}"))
+            };
+            let remedy = format!(
+                "correct the name, create the Service in the vcluster, or for one of the host's add {share} to \
+                 spec.shares"
+            );
+            (cause, why, remedy)
+        } else if known.contains(namespace) {
             let why = format!("namespace {namespace} is mapped only Service by Service, and no entry has this one");
             let remedy = format!(
                 "correct the name, give the host's Service the labels {NAME} and {NAMESPACE}, \
@@ -211,7 +224,8 @@ impl Tracer<'_> {
         };
         step.route = route.into();
         step.entry = entry.map(Entry::to_string);
-        step.origin = entry.map(|entry| self.origin(entry, service.cloned().map(ServiceRow::from).as_ref()));
+        let service = service.map(|service| ServiceRow::under(self.source, service.clone()));
+        step.origin = entry.map(|entry| self.origin(entry, service.as_ref()));
         step.host_name = Some(lookup.host_name.to_string());
     }
 
@@ -224,7 +238,8 @@ impl Tracer<'_> {
         let is_claimed = service.is_some_and(|service| service.claim == Some(Ok(entry.clone())));
         let is_shared = |(name, host): (&String, &String)| Entry::new(name, host).as_ref() == Ok(entry);
         if is_claimed && (own_name.is_some() || status.is_none_or(|status| status.base.is_none())) {
-            format!("the labels of Service {host}")
+            let marks = if self.source == Source::Vcluster { "vcluster's marks on" } else { "the labels of" };
+            format!("{marks} Service {host}")
         } else if own_name.is_some_and(|own| own == name.namespace()) && name.service() == host.service() {
             format!("member namespace {}", host.namespace())
         } else if self.layers.merged().shares.iter().any(is_shared) {

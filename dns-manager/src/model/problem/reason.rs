@@ -38,6 +38,7 @@ pub(crate) enum Reason {
     BaseMissing,
     NestedBase,
     UnknownOwn,
+    NoVcluster,
     // AnnotationAccepted.
     InvalidAnnotation,
     AnnotationsDiffer,
@@ -64,6 +65,12 @@ pub(crate) enum Reason {
     PodWithStaleSearchPath,
     WebhookMissing,
     WebhookBypassed,
+    // Switched.
+    PodsLackSubdomain,
+    ZoneDiffers,
+    PodsOnCoreDNS,
+    CoreDNSNotReady,
+    PodsOnNameserver,
     // Events on namespaces and pods.
     InvalidMembership,
     WaitingForNameserver,
@@ -133,6 +140,10 @@ pub(crate) enum Reason {
     PodsToRecreate,
     PolicyBlocksNameserver,
     PolicyLearnsFromHostDNS,
+    VclusterNamesLost,
+    VclusterUnsupported,
+    VclusterWithoutDNSService,
+    WrongSource,
 }
 
 impl Reason {

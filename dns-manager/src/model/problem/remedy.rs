@@ -56,12 +56,15 @@ remedies! {
     FreePorts: "wait until ports have rested, or serve more workspaces from another sync-target namespace",
     GiveAddressUp: "set workspacedns.dev/addresses to \"\" on the ConfigMap of that name, and restart the workspace's \
         pods",
+    InstallVcluster: "install one there, or remove the namespace's label",
+    MatchZone: "set the workspace's zone to that",
     RaiseQuota: "raise the ResourceQuota",
     Reconnect: "read its log, and let it reach the API server (see the chart value network.apiServerByPort)",
     RecreatePod: "delete it and create it again, since a pod's DNS settings cannot change",
     Isolate: "turn isolation on for it",
     RestoreService: "apply the chart again to restore it",
     RecreatePods: "recreate them, as `dns-manager restart` does, and if that does not help run `dns-manager doctor`",
+    RecreateInVcluster: "recreate them inside the vcluster, as with `kubectl rollout restart`",
     RelabelOrDelete: "relabel or delete one",
     Remove: "remove it",
     RemoveServices: "remove Services labelled workspacedns.dev/name",
@@ -73,5 +76,7 @@ remedies! {
     ReviewPolicies: "review or delete them",
     RunDoctor: "it needs its ConfigMap and a reply from the host's DNS, and `dns-manager doctor` says which",
     SeeReconciled: "see the Reconciled condition",
+    SeeSwitched: "see the Switched condition",
+    StartCoreDns: "turn CoreDNS on in the vcluster's values",
     SetPodNetwork: "set --pod-cidr (chart value network.podCIDRs)",
 }

@@ -11,6 +11,7 @@ use crate::model::{
     object::Owned,
     problem::Problem,
     rows::{HelmRelease, NamespaceSettings, Precedence, ServiceRow},
+    vcluster::Vcluster,
 };
 
 /// The namespaces that a workspace has, and those that it had.
@@ -51,11 +52,18 @@ pub(crate) struct Member {
     pub(crate) bypasses_webhook: bool,
     pub(crate) helm_release: Option<HelmRelease>,
     pub(crate) settings: Option<NamespaceSettings>,
+    /// Set under the source `vcluster`. The namespace as a whole then has no entry, and only its Services do.
+    pub(crate) vcluster: Option<Vcluster>,
 }
 
 impl Member {
     pub(crate) fn host(&self) -> &str {
         self.entry.host().as_str()
+    }
+
+    /// The entry by which a mapping shows that it has this member's names.
+    pub(crate) fn anchor(&self) -> Option<&Entry> {
+        self.vcluster.as_ref().map_or(Some(&self.entry), |vcluster| vcluster.api_server.as_ref())
     }
 }
 

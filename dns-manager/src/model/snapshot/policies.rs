@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use daemon::network_policy::Server;
+
 use crate::model::{
     names::CompanionNames,
     object::{Live, Owned},
@@ -14,6 +16,8 @@ pub(crate) struct NamespacePolicies {
     /// A namespace that is being deleted takes no new objects.
     pub(crate) is_terminating: bool,
     pub(crate) names: CompanionNames,
+    /// In a vcluster's namespace: its own CoreDNS, which is the DNS that its tenant's policies lead to.
+    pub(crate) own_dns: Option<Server>,
     /// The policies that are neither the workspace's companions nor a manager's isolation policy.
     pub(crate) tenants: Vec<Arc<Live>>,
     pub(crate) isolation: Option<Arc<Live>>,

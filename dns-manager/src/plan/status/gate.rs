@@ -24,6 +24,7 @@ pub(super) fn open_namespaces(
 ) -> BTreeMap<String, String> {
     let published = nameserver.record().own_entries();
     let is_open = |member: &&Member| {
+        let Some(anchor) = member.anchor() else { return false };
         // No pod may start ahead of its isolation policy.
         let is_confined = isolated.is_none_or(|workspace| isolation::confines(workspace, member));
         // A gate that is open stays so while a new pod has yet to be asked.
@@ -31,8 +32,8 @@ pub(super) fn open_namespaces(
         let was_open = old_name.is_some_and(|name| name == member.entry.workspace().as_str());
         // The pods of a new namespace were meant to have the settings in its annotation.
         let is_refused = declared.annotations.refused.iter().any(|(namespace, _)| namespace == member.host());
-        let may_open = !is_refused && freshness::confirms(nameserver, &member.entry);
-        mapping::holds(&published, &member.entry) && is_confined && (was_open || may_open)
+        let may_open = !is_refused && freshness::confirms(nameserver, anchor);
+        mapping::holds(&published, anchor) && is_confined && (was_open || may_open)
     };
     let open = members.iter().filter(is_open);
     open.map(|member| (member.host().to_owned(), member.entry.workspace().to_string())).collect()

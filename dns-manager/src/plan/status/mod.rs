@@ -6,6 +6,7 @@ mod obstacles;
 mod outside;
 mod pods_served;
 mod ready;
+mod switched;
 mod up_to_date;
 
 use std::{collections::BTreeSet, net::SocketAddr};
@@ -14,7 +15,7 @@ use dns_gate::{
     WorkspaceDNSStatus, WorkspaceId,
     condition::{
         ANNOTATION_ACCEPTED, ISOLATED, MAPPING_COMPLETE, MAPPING_CURRENT, OUTSIDE_ENFORCED, PODS_SERVED, READY,
-        RECONCILED, UP_TO_DATE,
+        RECONCILED, SWITCHED, UP_TO_DATE,
     },
 };
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
@@ -47,7 +48,10 @@ pub(crate) fn pod_settings(snapshot: &Snapshot) -> WorkspaceDNSStatus {
     status.zone = gate::served_zone(nameserver, &declared.status.zone, &settings.server.zone);
     let host_nameservers = BTreeSet::from_iter(installation.host.dns_addresses.iter().map(SocketAddr::ip));
     status.host_nameservers = host_nameservers.iter().map(ToString::to_string).collect();
-    status.node_searches = installation.sync_target.node_searches.clone();
+    // vcluster gives its pods none of the nodes' domains.
+    if !installation.flags.rules.serves_vclusters() {
+        status.node_searches.clone_from(&installation.sync_target.node_searches);
+    }
     status
 }
 
@@ -104,6 +108,11 @@ fn conditions(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Ti
         conditions.keep(ISOLATED);
         conditions.keep(OUTSIDE_ENFORCED);
         return conditions.list;
+    }
+    let vclusters = Vec::from_iter(members.iter().filter_map(|member| member.vcluster.as_ref()));
+    if !vclusters.is_empty() {
+        let problem = switched::awaited(&vclusters, settings.vcluster_dns, installation.admission);
+        conditions.set(SWITCHED, switched::reason_if_true(&vclusters, settings.vcluster_dns), problem);
     }
     let of_isolation = settings
         .isolation

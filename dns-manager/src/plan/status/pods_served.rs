@@ -36,7 +36,8 @@ pub(super) fn problems(
         let namespace = member.host();
         let named = first_of(&member.unserved_pods);
         let fault = format!("in namespace {namespace}, pods such as {named} do not ask the workspace's nameserver");
-        problems.push(Problem::new(Reason::PodsUnserved, fault, Remedy::RecreatePods));
+        let remedy = if member.vcluster.is_some() { Remedy::SeeSwitched } else { Remedy::RecreatePods };
+        problems.push(Problem::new(Reason::PodsUnserved, fault, remedy));
     }
     for member in members.iter().filter(|member| !member.renamed_pods.is_empty()) {
         let namespace = member.host();

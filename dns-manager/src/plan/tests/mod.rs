@@ -12,6 +12,7 @@ mod previews;
 mod rendered;
 mod status;
 mod stored;
+mod vcluster;
 
 use daemon::watch;
 use dns_gate::WorkspaceId;

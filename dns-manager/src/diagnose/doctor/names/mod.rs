@@ -90,12 +90,8 @@ fn view(sites: &[(&String, &Site)], first: &Site, record: Option<&Record>, host_
     // Of two entries for one name, the later stays.
     let entries = BTreeMap::from_iter(shares.chain(own).chain(published));
     let own_namespaces = record.map(Record::own_namespaces_text).unwrap_or_default();
-    View {
-        mapping: Mapping::parse(entries).0.with_own_namespaces(&own_namespaces),
-        zone: first.settings.server.zone.clone(),
-        host_zone: host_zone.clone(),
-        unmapped: Unmapped::Hide,
-    }
+    let mapping = Mapping::parse(entries).0.with_own_namespaces(&own_namespaces);
+    View { unmapped: Unmapped::Hide, ..View::new(mapping, &first.settings.server, host_zone.clone()) }
 }
 
 /// One workspace under examination.
