@@ -27,6 +27,9 @@ use crate::{
     },
 };
 
+/// The label on an EndpointSlice that a controller has made.
+const SLICE_CONTROLLER: &str = "endpointslice.kubernetes.io/managed-by";
+
 pub(super) async fn check(cluster: &Cluster, flags: &Flags, scope: &Scope) -> anyhow::Result<Vec<Finding>> {
     let labelled = ListParams::default().labels(vcluster::CONTROL_PLANE);
     let if_control_plane = |service: Service| {
@@ -61,9 +64,8 @@ async fn check_config(cluster: &Cluster, namespace: &str, name: &str, site: &Sit
 
 async fn check_objects(cluster: &Cluster, namespace: &str, name: &str) -> anyhow::Result<Vec<Finding>> {
     let services: Vec<Service> = list::filter_map(&cluster.within(namespace), ListParams::default(), Some).await?;
-    let service_of = |slice: EndpointSlice| slice.labels().get(labels::SERVICE_NAME).cloned();
-    let with_slices = list::filter_map(&cluster.within(namespace), ListParams::default(), service_of).await?;
-    let mut findings = findings_of_services(namespace, &services, &BTreeSet::from_iter(with_slices));
+    let slices = list::filter_map(&cluster.within(namespace), ListParams::default(), Some).await?;
+    let mut findings = findings_of_services(namespace, &services, &slices);
 
     let custom = vcluster::host_name("coredns-custom", "kube-system", name);
     if cluster.within::<ConfigMap>(namespace).get_metadata_opt(&custom).await?.is_some() {
@@ -74,7 +76,7 @@ async fn check_objects(cluster: &Cluster, namespace: &str, name: &str) -> anyhow
     Ok(findings)
 }
 
-fn findings_of_services(namespace: &str, services: &[Service], with_slices: &BTreeSet<String>) -> Vec<Finding> {
+fn findings_of_services(namespace: &str, services: &[Service], slices: &[EndpointSlice]) -> Vec<Finding> {
     let mut findings = Vec::new();
     if !services.iter().any(|service| vcluster::is_dns_service(&service.metadata)) {
         let fault =
@@ -82,16 +84,20 @@ fn findings_of_services(namespace: &str, services: &[Service], with_slices: &BTr
         let remedy = "wait if the vcluster is starting, or give it manifests/examples/vcluster-without-coredns.yaml";
         findings.push(Finding::error(Reason::VclusterWithoutDNSService, fault, remedy).about([namespace]));
     }
-    let lacks_endpoints = |service: &&Service| {
+
+    // The tenant's controller makes these from an Endpoints object, and vcluster keeps their label right.
+    let lasting = slices.iter().filter(|slice| slice.labels().contains_key(SLICE_CONTROLLER));
+    let with_lasting_slices = BTreeSet::from_iter(lasting.filter_map(|slice| slice.labels().get(labels::SERVICE_NAME)));
+    let is_at_risk = |service: &&Service| {
         let Some(spec) = &service.spec else { return false };
-        spec.cluster_ip.as_deref() == Some("None")
-            && spec.selector.is_none()
-            && !with_slices.contains(&service.name_any())
+        let is_filled_by_hand = spec.cluster_ip.as_deref() == Some("None") && spec.selector.is_none();
+        is_filled_by_hand && !with_lasting_slices.contains(&service.name_any())
     };
-    let originals = services.iter().filter(lacks_endpoints).filter_map(|service| Original::of(&service.metadata));
-    let fault = "these headless Services have no selector and no EndpointSlice on the host, so they have no records";
-    let remedy = "give their addresses as an Endpoints object, since vcluster mislabels a hand-made EndpointSlice";
-    let names = originals.map(|original| format!("{namespace}: {}/{}", original.namespace, original.name));
+    let originals = services.iter().filter(is_at_risk).filter_map(|service| Original::of(&service.metadata));
+    let names = originals.map(|original| format!("{}/{} in {namespace}", original.namespace, original.name));
+    let fault = "these headless Services have no selector and no Endpoints object, so they have no records, or lose \
+        them when vcluster restarts and mislabels their EndpointSlices";
+    let remedy = "have the tenant give their addresses as an Endpoints object";
     findings.extend(Finding::warning(Reason::VclusterNamesLost, fault, remedy).about_any(names));
     findings
 }
@@ -112,11 +118,15 @@ mod tests {
     use crate::fixture::copy;
 
     #[test]
-    fn a_missing_kube_dns_and_a_hand_made_service_without_slices_are_named() {
+    fn a_missing_kube_dns_and_a_service_with_a_hand_made_slice_are_named() {
         let service = |name: &str| json!({"metadata": copy("data", name, &json!({})), "spec": {"clusterIP": "None"}});
         let services: Vec<Service> = serde_json::from_value(json!([service("legacy"), service("older")])).unwrap();
-        let findings = findings_of_services("h1", &services, &["older-x-data-x-t1".to_owned()].into());
+        let by_hand = json!({"metadata": {"labels": {labels::SERVICE_NAME: "legacy-x-data-x-t1"}}});
+        let mirrored =
+            json!({"metadata": {"labels": {labels::SERVICE_NAME: "older-x-data-x-t1", SLICE_CONTROLLER: "m"}}});
+        let slices: Vec<EndpointSlice> = serde_json::from_value(json!([by_hand, mirrored])).unwrap();
+        let findings = findings_of_services("h1", &services, &slices);
         let found = Vec::from_iter(findings.iter().map(|one| format!("{} {}", one.cause, one.objects.join(","))));
-        assert_eq!(found, ["VclusterWithoutDNSService h1", "VclusterNamesLost h1: data/legacy"]);
+        assert_eq!(found, ["VclusterWithoutDNSService h1", "VclusterNamesLost data/legacy in h1"]);
     }
 }
