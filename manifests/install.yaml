@@ -157,6 +157,16 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              search:
+                description: >-
+                  With Short, a new pod's resolver needs one round of queries for a name, where
+                  with Full it may need four.
+                enum:
+                - Full
+                - Short
+                - null
+                nullable: true
+                type: string
               shares:
                 additionalProperties:
                   maxLength: 127
@@ -301,7 +311,9 @@ spec:
                 type: array
               nameservers:
                 default: []
-                description: The nameserver's addresses, the primary IP family first.
+                description: >-
+                  The nameserver's addresses. Pods get the first, which is of the primary IP
+                  family.
                 items:
                   type: string
                 type: array
@@ -334,6 +346,10 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              shortSearchLabel:
+                description: "Under search Short: the label in the search domain NAMESPACE.LABEL.ZONE, which new pods get before the others."
+                nullable: true
+                type: string
               zone:
                 default: ""
                 description: The cluster domain for pods' search paths.
@@ -607,6 +623,7 @@ spec:
             - "--pool-replicas=2"
             - "--pool-size=100"
             - "--rollout-soak-seconds=30"
+            - "--search=Full"
           env:
             - name: POD_NAME
               valueFrom:

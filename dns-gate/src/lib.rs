@@ -31,6 +31,6 @@ pub use id::WorkspaceId;
 pub use one_or_many::OneOrMany;
 pub use pod_dns::PodDns;
 pub use resource::{
-    Clients, Mode, Outside, OutsideMode, QueryLog, Unmapped, VclusterDns, WorkspaceDNS, WorkspaceDNSSpec,
+    Clients, Mode, Outside, OutsideMode, QueryLog, Search, Unmapped, VclusterDns, WorkspaceDNS, WorkspaceDNSSpec,
     WorkspaceDNSStatus,
 };

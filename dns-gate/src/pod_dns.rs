@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::{PodDNSConfigOption, PodSpec};
+use k8s_openapi::api::core::v1::{PodDNSConfig, PodDNSConfigOption, PodSpec};
 
 use crate::WorkspaceDNSStatus;
 
@@ -10,6 +10,8 @@ use crate::WorkspaceDNSStatus;
 const MAX_NAMESERVERS: usize = 3;
 const MAX_SEARCHES: usize = 32;
 const MAX_SEARCH_CHARACTERS: usize = 2048;
+/// musl passes over a longer line of resolv.conf, and then has no search path at all.
+const MUSL_LINE: usize = 254;
 
 /// DNS settings for the pods of one namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +29,8 @@ pub struct PodDns {
     pub node_searches: Vec<String>,
     /// See [`Self::with_host_domain`].
     host_domain: Option<String>,
+    /// See [`Self::short_domain`].
+    short_search_label: Option<String>,
 }
 
 impl PodDns {
@@ -39,6 +43,7 @@ impl PodDns {
             host_nameservers: Vec::new(),
             node_searches: Vec::new(),
             host_domain: None,
+            short_search_label: None,
         }
     }
 
@@ -47,6 +52,7 @@ impl PodDns {
         Self {
             host_nameservers: status.host_nameservers.clone(),
             node_searches: status.node_searches.clone(),
+            short_search_label: status.short_search_label.clone(),
             ..Self::new(status.nameservers.clone(), &status.zone, namespace)
         }
     }
@@ -82,6 +88,21 @@ impl PodDns {
         merge(self.searches().into(), Some(self.node_searches.clone()), MAX_SEARCHES)
     }
 
+    /// Under `search: Short`, the domain that goes before [`Self::search_path`] in a pod with this `dnsConfig`, and
+    /// after its `host_domain` if it has one.
+    ///
+    /// The nameserver answers a name in that domain as if it had walked that path and then tried the name as it is. So
+    /// a pod whose resolver would take other steps does not get the domain.
+    pub fn short_domain(&self, own: &PodDNSConfig, host_domain: Option<&str>) -> Option<String> {
+        let domain = format!("{}.{}.{}", self.namespace, self.short_search_label.as_ref()?, self.zone);
+        let usual = self.search_path();
+        let has_own_domains = own.searches.iter().flatten().any(|domain| !usual.contains(domain));
+        let skips_last_step = own.options.iter().flatten().any(|option| option.name.as_deref() == Some("no-tld-query"));
+        let line = format!("search {} {domain} {}", host_domain.unwrap_or_default(), usual.join(" "));
+        let fits = line.len() <= MUSL_LINE && usual.len() + 2 <= MAX_SEARCHES;
+        (fits && !has_own_domains && !skips_last_step).then_some(domain)
+    }
+
     /// Whether an address is the host's DNS, in whichever spelling.
     pub fn is_host_nameserver(&self, address: &str) -> bool {
         let Ok(address) = address.parse::<IpAddr>() else { return false };
@@ -103,9 +124,13 @@ impl PodDns {
             return;
         }
         let host_domain = if Self::has_full_name(pod) { self.host_domain.clone() } else { None };
-        let search_path = merge(Vec::from_iter(host_domain), Some(self.search_path()), MAX_SEARCHES);
         pod.dns_policy = Some("None".into());
         let config = pod.dns_config.get_or_insert_default();
+        let usual = self.search_path();
+        let host_domain = host_domain.filter(|domain| usual.first() != Some(domain));
+        let short_domain = self.short_domain(config, host_domain.as_deref());
+        let leading = host_domain.into_iter().chain(short_domain).collect();
+        let search_path = merge(leading, Some(usual), MAX_SEARCHES);
         // The kubelet gives one nameserver too, and scripts that read resolv.conf count on that.
         let first = self.nameservers.iter().take(1).cloned().collect();
         // musl asks every nameserver at once and takes the first reply, and the host's DNS knows no workspace's names.
@@ -193,6 +218,25 @@ mod tests {
             PodDns::new(Vec::new(), "z", "shop").with_host_domain(host_namespace, host_zone).apply(&mut pod);
             assert_eq!(pod.dns_config.unwrap().searches.unwrap().join(" "), expected, "{case}");
         }
+    }
+
+    #[test]
+    fn only_a_pod_that_would_walk_the_usual_path_gets_the_short_domain() {
+        let dns = PodDns { short_search_label: Some("short-search".into()), ..PodDns::new(Vec::new(), "z", "shop") }
+            .with_host_domain("h1", "z");
+        for (pod, expected) in [
+            (json!({}), "shop.short-search.z shop.svc.z svc.z z"),
+            (json!({"subdomain": "db"}), "h1.svc.z shop.short-search.z shop.svc.z svc.z z"),
+            (json!({"dnsConfig": {"searches": ["svc.z"]}}), "shop.short-search.z shop.svc.z svc.z z"),
+            (json!({"dnsConfig": {"searches": ["corp"]}}), "shop.svc.z svc.z z corp"),
+            (json!({"dnsConfig": {"options": [{"name": "no-tld-query"}]}}), "shop.svc.z svc.z z"),
+        ] {
+            let mut spec: PodSpec = serde_json::from_value(pod.clone()).unwrap();
+            dns.apply(&mut spec);
+            assert_eq!(spec.dns_config.unwrap().searches.unwrap().join(" "), expected, "{pod}");
+        }
+        let long = PodDns { node_searches: vec!["n".repeat(210)], ..dns };
+        assert_eq!(long.short_domain(&PodDNSConfig::default(), None), None);
     }
 
     #[test]

@@ -93,10 +93,22 @@ pub struct WorkspaceDNSSpec {
     /// Which queries the nameserver logs, each with the pod that sent it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub query_log: Option<QueryLog>,
+    /// With Short, a new pod's resolver needs one round of queries for a name, where with Full it may need four.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub search: Option<Search>,
     /// With the source vcluster: whether new pods get the workspace's nameserver in place of the vcluster's own
     /// CoreDNS, as soon as that is safe. The default is Replace.
     #[serde(rename = "vclusterDNS", skip_serializing_if = "Option::is_none")]
     pub vcluster_dns: Option<VclusterDns>,
+}
+
+/// Who walks a pod's search path: with Full its resolver, and with Short the nameserver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[allow(missing_docs, reason = "documented variants would make the CRD's schema a oneOf")]
+pub enum Search {
+    Full,
+    Short,
 }
 
 /// With Replace a vcluster's pods move to the workspace's nameserver. With Keep they stay on its CoreDNS, or move back.
@@ -171,7 +183,7 @@ pub enum Unmapped {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct WorkspaceDNSStatus {
-    /// The nameserver's addresses, the primary IP family first.
+    /// The nameserver's addresses. Pods get the first, which is of the primary IP family.
     #[serde(default)]
     pub nameservers: Vec<String>,
     /// The cluster domain for pods' search paths.
@@ -183,6 +195,9 @@ pub struct WorkspaceDNSStatus {
     /// The nodes' own search domains, which follow the cluster's in a pod's search path.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub node_searches: Vec<String>,
+    /// Under search Short: the label in the search domain NAMESPACE.LABEL.ZONE, which new pods get before the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub short_search_label: Option<String>,
     /// The member host namespaces that the nameserver has in its mapping, each with its name in the workspace.
     #[serde(default)]
     pub namespaces: BTreeMap<String, String>,

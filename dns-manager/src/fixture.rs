@@ -129,6 +129,11 @@ impl Cluster {
         self.service(json!({"metadata": {"namespace": host, "name": "t1-etcd"}}));
     }
 
+    pub(crate) fn expect_coredns(&mut self) {
+        let metadata = copy("kube-system", "kube-dns", &json!({"labels": {"k8s-app": "vcluster-kube-dns"}}));
+        self.service(json!({"metadata": metadata, "spec": {"clusterIPs": [KUBE_DNS]}}));
+    }
+
     pub(crate) fn run_coredns(&mut self, is_ready: bool) {
         let metadata = copy("kube-system", "coredns", &json!({"labels": {"k8s-app": "vcluster-kube-dns"}}));
         let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }});

@@ -20,6 +20,7 @@ mod name;
 mod outside;
 mod server;
 mod settings;
+mod short_search;
 mod view;
 
 pub use absence::{Absence, AskedService, NO_SERVICE};
@@ -29,5 +30,6 @@ pub use mapping::{Mapping, Rejected};
 pub use name::{HostName, NameError, SidedName, WorkspaceName, Zone};
 pub use outside::{Listing, Outside, OutsideMode, QueryLog, reversed_address};
 pub use server::{Server, Transport, parse_server, parse_stub_zone};
-pub use settings::{Settings, SettingsError, StubZones};
-pub use view::{Local, Lookup, Route, Unmapped, Via, View};
+pub use settings::{Settings, SettingsError, StubZones, Unmapped};
+pub use short_search::{SearchPath, ShortSearch};
+pub use view::{Local, Lookup, Route, Via, View};

@@ -10,12 +10,22 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    HostTarget, Hosts, Listing, NameError, Outside, OutsideMode, QueryLog, Server, Unmapped, Zone, outside::is_private,
-    reversed_address,
+    HostTarget, Hosts, Listing, NameError, Outside, OutsideMode, QueryLog, SearchPath, Server, Zone,
+    outside::is_private, reversed_address,
 };
 
 /// Zones with servers of their own, which are asked in this order.
 pub type StubZones = BTreeMap<Zone, Vec<Server>>;
+
+/// What to do with a cluster name that the mapping does not cover.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Unmapped {
+    /// The name does not exist.
+    #[default]
+    Hide,
+    /// Ask the host. This shows other tenants' names, and is meant for adoption.
+    Forward,
+}
 
 /// One workspace's settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,6 +52,8 @@ pub struct Settings {
     /// Host namespaces in which nothing can be asked for by the host's name, whatever `unmapped` says. A vcluster's is
     /// one, since it also holds the control plane.
     pub hidden_namespaces: BTreeSet<String>,
+    /// Set if the nameserver walks the search path for pods that ask it to.
+    pub short_search: Option<SearchPath>,
 }
 
 /// Why settings cannot be used.
@@ -81,6 +93,15 @@ struct Stored {
     query_log: Option<QueryLog>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     hidden_namespaces: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    short_search: Option<StoredSearchPath>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredSearchPath {
+    label: String,
+    #[serde(default)]
+    nodes: Vec<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -162,8 +183,22 @@ impl Settings {
         let query_log = (self.query_log != QueryLog::None).then_some(self.query_log);
         let stub_zones = Some(stub_zones.collect());
         let hidden_namespaces = self.hidden_namespaces.clone();
-        let stored =
-            Stored { zone, unmapped, stub_zones, hosts, former_zones, outside, networks, query_log, hidden_namespaces };
+        let short_search = self.short_search.as_ref().map(|path| StoredSearchPath {
+            label: path.label.clone(),
+            nodes: path.nodes.iter().map(ToString::to_string).collect(),
+        });
+        let stored = Stored {
+            zone,
+            unmapped,
+            stub_zones,
+            hosts,
+            former_zones,
+            outside,
+            networks,
+            query_log,
+            hidden_namespaces,
+            short_search,
+        };
         serde_json::json!(stored).to_string()
     }
 
@@ -196,6 +231,7 @@ impl Settings {
         }
         self.query_log = stored.query_log.unwrap_or(self.query_log);
         self.hidden_namespaces = stored.hidden_namespaces;
+        self.short_search = stored.short_search.map(|path| SearchPath::new(path.label, &path.nodes)).transpose()?;
         Ok(self)
     }
 

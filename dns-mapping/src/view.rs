@@ -4,17 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr, sync::LazyLock};
 
 use hickory_proto::rr::Name;
 
-use crate::{Entry, HostName, Mapping, Settings, WorkspaceName, Zone, mapping::Place};
-
-/// What to do with a cluster name that the mapping does not cover.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Unmapped {
-    /// The name does not exist.
-    #[default]
-    Hide,
-    /// Ask the host. This shows other tenants' names, and is meant for adoption.
-    Forward,
-}
+use crate::{Entry, HostName, Mapping, Settings, Unmapped, WorkspaceName, Zone, mapping::Place};
 
 /// A workspace's view of cluster DNS.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -93,6 +83,13 @@ pub(crate) struct Object<'a> {
     kind: &'a [u8],
 }
 
+/// Whether these labels may stand before a Service. CoreDNS takes a port and its protocol without underscores too.
+///
+/// On its first step along a search path, `www.example.com` has the form of a port of the Service `com`.
+fn is_endpoint_or_port(prefix: &[&[u8]]) -> bool {
+    matches!(prefix, [] | [_] | [_, [b'_', ..] | b"tcp" | b"udp" | b"sctp"])
+}
+
 impl<'a> Object<'a> {
     /// Labels stay bytes, since one may hold a dot or be no text at all.
     pub(crate) fn parse(name: &'a Name, zone: &Zone) -> Result<Self, Local> {
@@ -166,7 +163,8 @@ impl View {
     pub fn route(&self, name: &WorkspaceName) -> Route<'_> {
         let Some(zone) = self.zone_of(name) else { return Route::Outside };
         let object = match Object::parse(name, zone) {
-            Ok(object) => object,
+            Ok(object) if is_endpoint_or_port(&object.prefix) => object,
+            Ok(_) => return Route::Local(Local::Impossible, zone),
             // A host may serve forms of its own in its zone.
             Err(Local::Impossible)
                 if self.unmapped == Unmapped::Forward

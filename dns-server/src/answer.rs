@@ -41,6 +41,16 @@ pub(crate) struct Answer {
     /// Whether the host answered for a name outside the mapping on the way to it.
     pub(crate) shows_unmapped: bool,
     pub(crate) unlisted: Option<Arc<Unlisted>>,
+    pub(crate) search_end: Option<Arc<SearchEnd>>,
+}
+
+/// Where a search that we made for a pod has ended. The log has both names, and the counts the one that was found.
+#[derive(Debug)]
+pub(crate) struct SearchEnd {
+    /// The name as the pod typed it, with every byte that is not plain escaped.
+    pub(crate) typed: String,
+    /// The name that was found, in wire format.
+    pub(crate) found: Vec<u8>,
 }
 
 /// An outside name that an answer needs, and that the workspace's list lacks.

@@ -1,6 +1,6 @@
 //! All that a tenant's answers follow from, apart from what the upstreams say.
 
-use dns_mapping::{HostTarget, Mapping, Server, Settings, View, Zone, find_host};
+use dns_mapping::{HostTarget, Mapping, Server, Settings, ShortSearch, View, Zone, find_host};
 use hickory_proto::rr::Name;
 
 /// Which servers a name is asked of.
@@ -46,6 +46,12 @@ impl Config {
             || self.settings.has_own_stub_zone(name)
             || self.hosts_target(name).is_some();
         if is_claimed { None } else { Some(former) }
+    }
+
+    /// The search that a question for this name asks us to make, in the present zone or a former one.
+    pub(crate) fn short_search<'a>(&'a self, name: &'a Name) -> Option<ShortSearch<'a>> {
+        let path = self.settings.short_search.as_ref()?;
+        [&self.settings.zone].into_iter().chain(&self.settings.former_zones).find_map(|zone| path.search(name, zone))
     }
 
     /// What `hosts` gives a name.

@@ -11,6 +11,7 @@ use std::{
 use dns_mapping::{OutsideMode, QueryLog};
 use hickory_proto::{
     op::{self, ResponseCode},
+    rr::Name,
     serialize::binary::BinDecodable,
 };
 use k8s_openapi::jiff::Timestamp;
@@ -37,6 +38,9 @@ struct Line {
     pod: Option<String>,
     client: IpAddr,
     name: String,
+    /// After a search that we made for the pod: the name at which it ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    found: Option<String>,
     #[serde(rename = "type")]
     kind: String,
     result: String,
@@ -77,13 +81,15 @@ impl PodLog {
             return;
         };
         let Ok(query) = op::Query::from_bytes(question) else { return };
+        let search_end = reply.encoded.search_end.as_ref();
         let line = Line {
             time: Timestamp::now(),
             workspace: self.workspace.clone(),
             namespace: None,
             pod: None,
             client,
-            name: query.name.to_lowercase().to_ascii(),
+            name: search_end.map_or_else(|| query.name.to_lowercase().to_ascii(), |end| end.typed.clone()),
+            found: search_end.and_then(|end| Some(Name::from_bytes(&end.found).ok()?.to_ascii())),
             kind: query.query_type.to_string(),
             result: result_of(reply),
             unlisted: reply.encoded.unlisted.as_ref().map(|unlisted| unlisted.name.to_string()),

@@ -45,6 +45,8 @@ defaults:
   zone: cluster.local
   # Hide, or Forward while adopting. Forward shows other tenants' names.
   unmapped: Hide
+  # Short: a new pod's lookup takes one round of queries, in place of up to four. Policies on DNS names see a longer name.
+  search: Full
   # In the mode Dedicated.
   replicas: 1
   # Who may query a nameserver. Checked: anyone but other workspaces' pods. Anyone. Workspace: only its own namespaces,

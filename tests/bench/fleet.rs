@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use workspace_dns_tests::*;
 
-use crate::{api::ApiClient, heading, process::Process, row};
+use crate::{api::ApiClient, heading, process::Process, row, writes::Writes};
 
 const KINDS: &str = "wsdns,service,configmap,serviceaccount,role,rolebinding,networkpolicy,deployment";
 
-pub(crate) struct Manager(Process);
+pub(crate) struct Manager(pub(crate) Process);
 
 impl Manager {
     pub(crate) fn launch(home: &str, flags: &str) -> Self {
@@ -34,29 +34,6 @@ impl Manager {
     pub(crate) fn metric(&self, series: &str) -> f64 {
         metric(&sh("busybox wget -qO- http://127.0.0.1:5480/metrics").out, &format!("workspacedns_manager_{series}"))
     }
-}
-
-/// The API server's own count of writes to the kinds that a manager writes.
-pub(crate) fn api_writes() -> f64 {
-    let ours = [
-        "workspacednses",
-        "services",
-        "configmaps",
-        "serviceaccounts",
-        "roles",
-        "rolebindings",
-        "networkpolicies",
-        "deployments",
-        "events",
-    ];
-    let page = host().ok("get --raw /metrics");
-    let requests = page.lines().filter(|line| {
-        line.starts_with("apiserver_request_total{")
-            && ours.iter().any(|kind| line.contains(&format!("resource=\"{kind}\"")))
-    });
-    let writes =
-        requests.filter(|line| !["GET", "LIST", "WATCH"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\""))));
-    writes.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
 
 /// Creates the namespaces, then times a manager from its start until every object and status is in place.
@@ -102,7 +79,8 @@ fn copy(client: &ApiClient, workspaces: usize) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-pub(crate) fn run() {
+/// Leaves only the API server running, for good.
+pub(crate) fn stop_the_nodes() {
     // Managers of earlier parts would watch the whole fleet too.
     becomes("", || host().ok("get namespaces -l test -o name"));
     // The controllers go too. They would spend both cores on pods that can never run, for us and the plain
@@ -116,17 +94,21 @@ pub(crate) fn run() {
         .iter()
         .for_each(|part| drop(cluster(&format!("stop {part}"))));
     install_crd();
+}
+
+pub(crate) fn run() {
+    stop_the_nodes();
     let client = ApiClient::connect();
     let small = build(&client, 100).1;
     let (manager, large) = build(&client, 1000);
-    let before = api_writes();
+    let before = Writes::so_far().of_our_kinds();
     let peak = manager.0.mebibytes("VmHWM");
     // Past the time at which every watch is renewed.
     std::thread::sleep(Duration::from_secs(35));
-    let at_rest = api_writes();
+    let at_rest = Writes::so_far().of_our_kinds();
     drop(manager);
     let (restarted, _) = Manager::start("fleet-1000", 1000);
-    let after = api_writes();
+    let after = Writes::so_far().of_our_kinds();
     let restarted_peak = restarted.0.mebibytes("VmHWM");
     drop(restarted);
     let plain = copy(&client, 1000);

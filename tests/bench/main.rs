@@ -6,16 +6,19 @@ mod callers;
 mod faults;
 mod fleet;
 mod gated;
+mod manager_memory;
 mod pods;
 mod pools;
 mod previews;
 mod process;
 mod server;
 mod syncer;
+mod thousand;
 mod vcluster;
+mod writes;
 
-/// The fleet goes last, because it stops the nodes.
-const PARTS: [(&str, fn()); 14] = [
+/// The last two stop the nodes.
+const PARTS: [(&str, fn()); 16] = [
     ("server", server::cost::run),
     ("mixed", server::mixed::run),
     ("bounds", server::bounds::run),
@@ -28,8 +31,10 @@ const PARTS: [(&str, fn()); 14] = [
     ("syncer-away", syncer::away),
     ("previews", previews::run),
     ("pools", pools::run),
+    ("thousand", thousand::run),
     ("vcluster", vcluster::run),
     ("fleet", fleet::run),
+    ("manager-memory", manager_memory::run),
 ];
 
 fn main() {

@@ -1,23 +1,14 @@
-//! The mode Pooled with real pods: the gate, moves, a drain, and a thousand workspaces.
+//! The mode Pooled with real pods: the gate, moves and a drain.
 
 use std::{
     net::{SocketAddr, UdpSocket},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use hickory_proto::{op::Message, rr::RecordType::A};
 use workspace_dns_tests::*;
 
-use crate::{
-    api::ApiClient,
-    heading, median,
-    pods::seconds,
-    process::{dnsperf, of_running},
-    row,
-    server::client::query,
-};
-
-const FLEET: usize = 1000;
+use crate::{heading, median, pods::seconds, process::dnsperf, row, server::client::query};
 
 /// Whether a nameserver knows `service` in the namespace `nN` for its own number, and not for the next.
 pub(crate) fn has_only_its_own_names(server: SocketAddr, number: usize, service: &str) -> bool {
@@ -69,40 +60,6 @@ fn gates_and_moves() {
     }
 }
 
-fn thousand() {
-    let release = Release::install("thousand", json!({"defaults": {"mode": "Pooled"}, "manager": {"replicas": 1}}));
-    let member = |n: usize| {
-        let [namespace, _] = release.member(&format!("w{n}"), &format!("n{n}"));
-        let alias = json!({"spec": {"type": "ExternalName", "externalName": "www.example.com"}});
-        vec![namespace.clone(), object("Service", &name_of(&namespace), "web", alias)]
-    };
-    let start = Instant::now();
-    ApiClient::connect().create((0..FLEET).map(member).collect());
-    let leader = release.kubectl().get(&format!("pod {}", release.leader()));
-    while metric(&metrics_of(&leader), r#"workspacedns_manager_workspaces{state="ready"}"#) < FLEET as f64 {
-        assert!(start.elapsed() < Duration::from_mins(20), "the fleet never turned ready");
-        std::thread::sleep(Duration::from_secs(2));
-    }
-    heading("1,000 pooled workspaces");
-    row("From the first namespace to the last open gate", format!("{:.0} s", start.elapsed().as_secs_f64()));
-    let answers = |resource: &&Value| {
-        let address = SocketAddr::new(text(&resource["status"]["nameservers"][0]).parse().unwrap(), 53);
-        has_only_its_own_names(address, name_of(resource)[1..].parse().unwrap(), "web")
-    };
-    let right = release.kubectl().items("wsdns").iter().filter(answers).count();
-    row("Answering at their own address, with their own names only", format!("{right} of {FLEET}"));
-    row("Pods", release.pods_of("dns-server").len());
-    row("EndpointSlices", release.kubectl().ok("get endpointslices -o name").lines().count());
-    let rules =
-        cluster("--node node2 run iptables-save -t nat").matches(&format!("{}/nameserver-", release.home)).count();
-    row("kube-proxy's IPv4 rules in iptables mode", rules);
-    let mebibytes = |program| of_running(program, "VmHWM").into_iter().fold(0.0, f64::max);
-    row(
-        "Peak RSS of the manager, and of a pool's pod, MiB",
-        format!("{:.0} and {:.1}", mebibytes("dns-manager.run"), mebibytes("dns-server.--pool")),
-    );
-}
-
 pub(crate) fn run() {
     heading("Pools with real pods");
     gates_and_moves();
@@ -112,5 +69,4 @@ pub(crate) fn run() {
         "A drain under a pool of 100: lookups lost by two of them",
         format!("{lookups}, in {:.0} s", took.as_secs_f64()),
     );
-    thousand();
 }

@@ -8,7 +8,7 @@ use std::{
 use hickory_proto::{op::Message, rr::RecordType::A};
 use workspace_dns_tests::*;
 
-use crate::{api::ApiClient, fleet::api_writes, heading, median, pods::seconds, row, server::client::query};
+use crate::{api::ApiClient, heading, median, pods::seconds, row, server::client::query, writes::Writes};
 
 const CHANGES: usize = 15;
 const PREVIEWS: usize = 200;
@@ -84,12 +84,12 @@ pub(crate) fn run() {
     }
     assert_eq!(pods(), pods_before);
 
-    let writes = api_writes();
+    let writes = Writes::so_far().of_our_kinds();
     client.create(vec![vec![service(&base, "new")]]);
     let new = address_of(&base, "new");
     servers.iter().for_each(|server| await_address(server, "new.shop.svc.cluster.local.", |address| address == new));
     // Long enough for any write that the Service has led to.
     std::thread::sleep(Duration::from_secs(10));
-    row("Writes when the base gains a Service, beside its own", api_writes() - writes - 1.0);
+    row("Writes when the base gains a Service, beside its own", Writes::so_far().of_our_kinds() - writes - 1.0);
     release.remove();
 }

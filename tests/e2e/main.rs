@@ -27,6 +27,7 @@ mod rollout;
 mod safe_defaults;
 mod safe_previews;
 mod sandboxes;
+mod short_search;
 mod syncer;
 mod tenants_software;
 mod upgrade;

@@ -96,7 +96,7 @@ fn a_tenant_has_its_own_names_under_its_own_policies_and_nothing_of_the_control_
     let log = || release.kubectl().ok("logs -l app.kubernetes.io/name=dns-server --tail=-1");
     until(log, |log| log.contains(r#""namespace":"jobs","pod":"job""#));
     assert!(release.manager("explain a web --from shop").out.contains("vcluster's marks on Service"));
-    assert!(release.manager("lookups a").ok().contains("pay.example"));
+    assert!(release.manager("lookups a --top 100").ok().contains("pay.example"));
     let examined = release.manager("doctor").ok();
     assert!(examined.contains("gets its DNS settings") && !examined.contains("PolicyBlocksDNS"), "{examined}");
 

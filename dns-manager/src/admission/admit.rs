@@ -3,7 +3,7 @@
 use std::{pin::pin, time::Duration};
 
 use daemon::process::one_line;
-use dns_gate::{Clients, PodDns, VclusterDns, WorkspaceDNS, WorkspaceId};
+use dns_gate::{Clients, PodDns, WorkspaceDNS, WorkspaceId};
 use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -23,6 +23,8 @@ use crate::{
 
 /// How often a pod that waits in admission is looked at although the index has not changed.
 const RECHECK: Duration = Duration::from_millis(500);
+/// The index may change many times a second, and each look at a vcluster's pod goes over all the others.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
 const HOST_NETWORK_WARNING: &str = "this pod has its node's address, which its workspace's nameserver does not \
     admit, so its lookups can fail; set the WorkspaceDNS's spec.clients to Anyone, or the pod's dnsPolicy to Default";
@@ -72,6 +74,7 @@ pub(super) async fn admit(replica: &Replica, review: &Review) -> Result<Admitted
             Ok(admitted) => return Ok(admitted),
             Err(reason) => reason,
         };
+        sleep(SHORTEST_PAUSE).await;
         // No event says that a nameserver's pod has taken up a new mapping.
         let _ = timeout_at(deadline.min(Instant::now() + RECHECK), changed).await;
         if Instant::now() >= deadline {
@@ -136,7 +139,7 @@ async fn try_admit_copy(
         let workspace = vcluster::Workspace {
             resource: resource.as_deref(),
             vcluster: &vcluster,
-            wanted: index.recorded_spec(id).and_then(|spec| spec.vcluster_dns).unwrap_or(VclusterDns::Replace),
+            wanted: index.vcluster_dns(id),
             zones: &index.served_zones(id),
             unpublished_service: unpublished_service.as_deref(),
         };

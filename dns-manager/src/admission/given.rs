@@ -3,7 +3,7 @@
 use dns_gate::PodDns;
 use k8s_openapi::api::core::v1::{PodDNSConfig, PodSpec};
 
-use crate::model::pod_dns::{search_namespace, whole_config, without_host_domain};
+use crate::model::pod_dns::{search_namespace, usual_path, whole_config};
 
 /// The spec as its author wrote it, if admission has patched it. `is_given` knows our nameservers' addresses.
 pub(super) fn without_given(pod: &PodSpec, is_given: impl Fn(&str) -> bool) -> Option<PodSpec> {
@@ -17,10 +17,10 @@ pub(super) fn without_given(pod: &PodSpec, is_given: impl Fn(&str) -> bool) -> O
     Some(PodSpec { dns_policy: Some(policy.into()), dns_config: Some(config), ..pod.clone() })
 }
 
-/// The start of a patched pod's search path: its host domain, if it has one, and its workspace's three.
+/// The start of a patched pod's search path: its workspace's three domains, and those that we put before them.
 fn given_searches(pod: &PodSpec) -> &[String] {
     let searches = pod.dns_config.as_ref().and_then(|config| config.searches.as_deref()).unwrap_or_default();
-    let others = without_host_domain(searches).len().saturating_sub(3);
+    let others = usual_path(searches).len().saturating_sub(3);
     &searches[..searches.len() - others]
 }
 

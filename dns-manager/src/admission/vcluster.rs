@@ -69,7 +69,11 @@ pub(super) fn decide(review: &Review, copy: &VclusterCopy, workspace: &Workspace
         let address = if is_kube_dns(own) { dns.nameservers.first() } else { Some(own) };
         nameservers.extend(address.filter(|address| !nameservers.contains(*address)).cloned());
     }
-    let config = PodDNSConfig { nameservers: Some(nameservers), ..config.clone() };
+    let dns = dns.in_namespace(&copy.original.namespace);
+    let mut config = PodDNSConfig { nameservers: Some(nameservers), ..config.clone() };
+    if config.searches == Some(dns.search_path()) {
+        config.searches = Some(dns.short_domain(&config, None).into_iter().chain(dns.search_path()).collect());
+    }
     patched.patch.push(set("/spec/dnsConfig", json!(config)));
     let changed = PodSpec { dns_config: Some(config), ..PodSpec::default() };
     let status = resource.and_then(|resource| resource.status.as_ref());
@@ -143,6 +147,17 @@ mod tests {
     }
 
     #[test]
+    fn a_coredns_whose_pod_is_missing_for_a_moment_keeps_its_pods() {
+        let mut cluster = Cluster::with_vcluster();
+        cluster.expect_coredns();
+        cluster.any_pod(copied_pod("data", "db-1", Some("db")));
+        for wanted in [VclusterDns::Replace, VclusterDns::Keep] {
+            let pod = copied_pod("shop", "web", None);
+            assert_eq!(admit(&cluster, pod.clone(), "True", wanted), Ok(pod));
+        }
+    }
+
+    #[test]
     fn a_copy_is_left_to_coredns_only_where_that_runs_and_is_needed_or_wanted() {
         use VclusterDns::{Keep, Replace};
         for (case, coredns_is_ready, has_old_peer, wanted, expected) in [
@@ -151,7 +166,8 @@ mod tests {
             ("a peer lacks its name", Some(true), true, Replace, KUBE_DNS),
             ("the same while CoreDNS restarts", Some(false), true, Replace, KUBE_DNS),
             ("no peer does", Some(true), false, Replace, "10.96.0.5"),
-            ("CoreDNS is starting", Some(false), false, Keep, "10.96.0.5"),
+            ("CoreDNS is to come back", None, false, Keep, "10.96.0.5"),
+            ("it restarts, and no pod has left it", Some(false), false, Keep, KUBE_DNS),
             ("CoreDNS is back", Some(true), false, Keep, KUBE_DNS),
         ] {
             let mut cluster = Cluster::with_vcluster();

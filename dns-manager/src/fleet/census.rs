@@ -8,7 +8,7 @@ use kube::{Api, api::ListParams};
 
 use super::Fleet;
 use crate::{
-    model::{census::Census, pod, pod_dns::without_host_domain, rows::is_gated},
+    model::{census::Census, pod, pod_dns::usual_path, rows::is_gated},
     plan::WorkspacePods,
 };
 
@@ -59,7 +59,7 @@ impl Fleet {
                 name: pod.metadata.name.unwrap_or_default(),
                 is_gated,
                 is_terminating: pod.metadata.deletion_timestamp.is_some(),
-                zone: without_host_domain(&searches).get(2).and_then(|zone| zone.parse().ok()),
+                zone: usual_path(&searches).get(2).and_then(|zone| zone.parse().ok()),
             })
         };
         let api = Api::<Pod>::namespaced(self.replica.client.clone(), namespace);

@@ -84,9 +84,8 @@ impl Index {
         namespace: &'a str,
         nameservers: &'a [IpAddr],
     ) -> impl Iterator<Item = (&'a String, Asks)> {
-        self.dns_choices
-            .in_namespace(namespace)
-            .filter_map(|(pod, choice)| Some((pod, self.fault_of(choice, nameservers)?)))
+        let pods = (!self.keeps_coredns(namespace)).then(|| self.dns_choices.in_namespace(namespace));
+        pods.into_iter().flatten().filter_map(|(pod, choice)| Some((pod, self.fault_of(choice, nameservers)?)))
     }
 
     /// The pods that were given another name than `name` for their namespace.

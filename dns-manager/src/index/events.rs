@@ -196,7 +196,7 @@ impl Index {
 
     fn any_pod_changed(&mut self, change: &Change<Pod>) -> Work {
         self.addresses.apply(change);
-        let mut work = Work { urgent: self.copy_changed(change), bulk: Vec::new() };
+        let mut work = Work { urgent: Vec::new(), bulk: self.copy_changed(change) };
         if !self.flags.admission.enabled {
             return work;
         }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use daemon::network_policy::selects;
-use dns_gate::{Mode, OutsideMode, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId};
+use dns_gate::{Mode, OutsideMode, Search, WorkspaceDNSSpec, WorkspaceDNSStatus, WorkspaceId};
 use dns_mapping::{Entry, HostKey, Hosts};
 use dns_record::keys;
 
@@ -18,6 +18,7 @@ use crate::model::{
     names::{self, ISOLATION_POLICY},
     object::{Kind, Live, NamedObjects, Owned, record_of},
     owner::Owner,
+    pod_dns,
     report::Reports,
     rows::{NamespaceRow, ServiceRow, parse_all},
     settings::Settings,
@@ -68,6 +69,10 @@ impl Index {
         let with_base = members.iter().chain(base.iter().flat_map(|base| &base.members));
         let vclusters = with_base.filter(|member| member.vcluster.is_some());
         settings.server.hidden_namespaces = vclusters.map(|member| member.host().to_owned()).collect();
+        let installation = self.installation();
+        if settings.search == Search::Short {
+            settings.server.short_search = pod_dns::short_search_path(installation.node_searches());
+        }
         if settings.server.needs_networks() {
             settings.server.networks = [&self.host.pod_cidrs[..], &self.host.service_cidrs].concat();
         }
@@ -75,7 +80,7 @@ impl Index {
         let nameserver = self.nameserver(&workspace, &declared, &settings, reports);
         let namespaces = self.namespaces_with(members, &workspace, &nameserver, &declared.status);
         Snapshot {
-            installation: self.installation(),
+            installation,
             isolation: self.isolation(id, &settings, &namespaces.members),
             policies: self.tenant_policies(id, &namespaces),
             workspace,

@@ -1,7 +1,7 @@
 //! What one watch knows, searchable by key and by group.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     net::IpAddr,
 };
 
@@ -47,7 +47,8 @@ pub(crate) trait Row: PartialEq + Clone {
 
 pub(crate) struct Table<R> {
     rows: BTreeMap<ObjectKey, R>,
-    groups: HashMap<Group, BTreeSet<ObjectKey>>,
+    /// Each list is sorted. Most have one key, for which a set would take room for eleven.
+    groups: HashMap<Group, Vec<ObjectKey>>,
 }
 
 impl<R> Default for Table<R> {
@@ -94,15 +95,30 @@ impl<R: Row> Table<R> {
         }
         let old = self.rows.remove(&key);
         for group in old.iter().flat_map(R::groups) {
-            if self.groups.get_mut(&group).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
-                self.groups.remove(&group);
-            }
+            self.leave(&group, &key);
         }
         if let Some(row) = &row {
-            row.groups().into_iter().for_each(|group| _ = self.groups.entry(group).or_default().insert(key.clone()));
+            row.groups().into_iter().for_each(|group| self.join(group, &key));
             self.rows.insert(key.clone(), row.clone());
         }
         old.into_iter().chain(row).map(|row| (key.clone(), row)).collect()
+    }
+
+    fn join(&mut self, group: Group, key: &ObjectKey) {
+        let keys = self.groups.entry(group).or_insert_with(|| Vec::with_capacity(1));
+        if let Err(position) = keys.binary_search(key) {
+            keys.insert(position, key.clone());
+        }
+    }
+
+    fn leave(&mut self, group: &Group, key: &ObjectKey) {
+        let Some(keys) = self.groups.get_mut(group) else { return };
+        if let Ok(position) = keys.binary_search(key) {
+            keys.remove(position);
+        }
+        if keys.is_empty() {
+            self.groups.remove(group);
+        }
     }
 
     pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&R> {
@@ -114,7 +130,7 @@ impl<R: Row> Table<R> {
     }
 
     pub(crate) fn group_size(&self, group: Group) -> usize {
-        self.groups.get(&group).map_or(0, BTreeSet::len)
+        self.groups.get(&group).map_or(0, Vec::len)
     }
 
     /// Names and rows.

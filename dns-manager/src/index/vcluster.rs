@@ -1,18 +1,18 @@
 //! What the index knows of the vcluster in a namespace, under the source `vcluster`.
 
 use daemon::{network_policy::Server, watch::Change};
-use dns_gate::WorkspaceId;
+use dns_gate::{VclusterDns, WorkspaceId};
 use dns_mapping::Entry;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::{Index, Task, admission::nameservers_of};
 use crate::model::{
     names::API_SERVER,
-    vcluster::{self, CopyRow, TenantPods, Vcluster},
+    vcluster::{self, CopyRow, DnsService, TenantPods, Vcluster},
 };
 
 impl Index {
-    /// A pod can be the first of its namespace, whose name it then needs at once, or the last that holds a move up.
+    /// A pod can be the first of its namespace, which then needs an entry, or the last that holds a move up.
     pub(super) fn copy_changed(&mut self, change: &Change<Pod>) -> Vec<Task> {
         if !self.flags.rules.serves_vclusters() {
             return Vec::new();
@@ -26,12 +26,24 @@ impl Index {
         if !self.flags.rules.serves_vclusters() {
             return None;
         }
-        let dns_services = self.services.in_namespace(host).filter(|(_, service)| service.is_vclusters_dns);
-        let dns_addresses = Vec::from_iter(dns_services.flat_map(|(_, service)| &service.addresses).copied());
+        let dns_service = self.services.in_namespace(host).map(|(_, row)| row).find(|row| row.vclusters_dns.is_some());
+        let dns_addresses = dns_service.map(|service| service.addresses.clone()).unwrap_or_default();
+        let expects_coredns = dns_service.is_some_and(|service| service.vclusters_dns == Some(DnsService::OfCoreDns));
         let nameservers = self.resource(id).map(|resource| nameservers_of(&resource)).unwrap_or_default();
         let copies = self.copies.in_namespace(host).map(|(_, copy)| copy);
         let pods = TenantPods::of(copies, &dns_addresses, &nameservers, &self.served_zones(id));
-        Some(Vcluster { api_server: self.api_server_in(host).cloned(), dns_addresses, pods })
+        Some(Vcluster { api_server: self.api_server_in(host).cloned(), dns_addresses, expects_coredns, pods })
+    }
+
+    /// Which DNS the workspace's settings choose for its vcluster's pods.
+    pub(crate) fn vcluster_dns(&self, id: &WorkspaceId) -> VclusterDns {
+        self.recorded_spec(id).and_then(|spec| spec.vcluster_dns).unwrap_or(VclusterDns::Replace)
+    }
+
+    /// Whether the pods of this member namespace are not meant to ask its workspace's nameserver.
+    pub(super) fn keeps_coredns(&self, host: &str) -> bool {
+        self.flags.rules.serves_vclusters()
+            && self.workspace_of_namespace(host).is_some_and(|id| self.vcluster_dns(&id) == VclusterDns::Keep)
     }
 
     pub(super) fn coredns_in(&self, host: &str) -> Option<Server> {

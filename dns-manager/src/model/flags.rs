@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 use anyhow::Context;
 use clap::{ArgAction, Args, ValueEnum, value_parser};
 use daemon::{connections::parse_listen, watch::ObjectKey};
-use dns_gate::{Clients, Mode, Unmapped};
+use dns_gate::{Clients, Mode, Search, Unmapped};
 use dns_mapping::{Entry, HostPattern, HostTarget, Server, Zone, parse_server};
 use humantime::parse_duration;
 use ipnet::IpNet;
@@ -57,6 +57,9 @@ pub(crate) struct Flags {
     /// Who may query a nameserver by default; a workspace with stub zones of its own defaults to workspace
     #[arg(long, env = "CLIENTS", default_value = "checked", ignore_case = true)]
     pub(crate) clients: Clients,
+    /// Who walks a new pod's search path by default: its resolver (full), or the nameserver (short)
+    #[arg(long, env = "SEARCH", default_value = "full", ignore_case = true)]
+    pub(crate) search: Search,
     /// How many workspaces may be upgrading, or changing their mode, at a time
     #[arg(long, env = "MAX_CONCURRENT_ROLLOUTS", default_value_t = 5, value_name = "COUNT")]
     #[arg(value_parser = value_parser!(u16).range(1..))]

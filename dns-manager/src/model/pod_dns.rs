@@ -3,11 +3,12 @@
 use std::net::IpAddr;
 
 use dns_gate::PodDns;
+use dns_mapping::SearchPath;
 use dns_record::MappingData;
 use k8s_openapi::api::core::v1::{Pod, PodDNSConfig, PodSpec};
 use kube::ResourceExt;
 
-use super::{host::is_link_local, labels};
+use super::{host::is_link_local, labels, names};
 
 /// Liqo gives this toleration to each pod that it may move to another cluster, where our address means nothing.
 pub(crate) const LIQO_OFFLOADED: &str = "virtual-node.liqo.io/not-allowed";
@@ -24,22 +25,43 @@ pub(crate) fn whole_config(pod: &PodSpec) -> Option<&PodDNSConfig> {
 
 /// The namespace that a search path starts with, if it starts as a cluster's does.
 pub(crate) fn search_namespace(config: &PodDNSConfig) -> Option<&str> {
-    leading_namespace(without_host_domain(config.searches.as_deref()?))
+    leading_namespace(usual_path(config.searches.as_deref()?))
 }
 
 /// The cluster domain of a search path that starts as a cluster's does.
 pub(crate) fn search_zone(config: &PodDNSConfig) -> Option<&str> {
     search_namespace(config)?;
-    without_host_domain(config.searches.as_deref()?).get(1)?.strip_prefix("svc.")
+    usual_path(config.searches.as_deref()?).get(1)?.strip_prefix("svc.")
 }
 
-/// A search path from its workspace's three domains on. [`PodDns::with_host_domain`] puts one more before them.
-pub(crate) fn without_host_domain(searches: &[String]) -> &[String] {
+/// A search path from its workspace's three domains on. [`PodDns::with_host_domain`] and [`PodDns::short_domain`] may
+/// each put one more before them.
+pub(crate) fn usual_path(searches: &[String]) -> &[String] {
+    if let Some(position) = searches.iter().take(2).position(|domain| is_short_domain(domain)) {
+        return &searches[position + 1..];
+    }
     let Some((first, rest)) = searches.split_first() else { return searches };
     let is_namespace_domain = first.split('.').nth(1) == Some("svc");
     let is_host_domain =
         is_namespace_domain && leading_namespace(searches).is_none() && leading_namespace(rest).is_some();
     if is_host_domain { rest } else { searches }
+}
+
+/// Whether a search domain is one that [`PodDns::short_domain`] gives.
+pub(crate) fn is_short_domain(domain: &str) -> bool {
+    domain.split('.').nth(1).is_some_and(|label| label.starts_with(SearchPath::STEM))
+}
+
+/// The path that the nameserver walks under `search: Short`. `None` if one of the nodes' domains is no DNS name.
+///
+/// A pod's path is frozen, and the nodes' domains may change. So the label depends on those, and a pod with an old
+/// label gets NXDOMAIN, and walks its own path.
+pub(crate) fn short_search_path(node_searches: &[String]) -> Option<SearchPath> {
+    let label = match node_searches {
+        [] => SearchPath::STEM.to_owned(),
+        domains => format!("{}-{}", SearchPath::STEM, names::short_hash(&domains.join(" "))),
+    };
+    SearchPath::new(label, node_searches).ok()
 }
 
 fn leading_namespace(searches: &[String]) -> Option<&str> {
@@ -166,6 +188,8 @@ mod tests {
         for (case, searches, expected) in [
             ("plain", "shop.svc.z svc.z z", Some("shop")),
             ("with a host domain", "h1.svc.host shop.svc.z svc.z z", Some("shop")),
+            ("with a short domain", "shop.short-search.z shop.svc.z svc.z z", Some("shop")),
+            ("with both", "h1.svc.host shop.short-search.z shop.svc.z svc.z z", Some("shop")),
             ("a namespace named svc", "h1.svc.z svc.svc.z svc.z z", Some("svc")),
             ("a zone that starts with svc", "shop.svc.svc.z svc.svc.z svc.z", Some("shop")),
             ("the pod's own first", "corp shop.svc.z svc.z z", None),

@@ -1,6 +1,6 @@
 //! What a nameserver's pods have said about the mapping that they hold.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use daemon::nameserver::Status;
 use dns_mapping::{Mapping, Settings};
@@ -20,8 +20,8 @@ const GRACE: SignedDuration = SignedDuration::from_secs(10);
 pub(crate) struct ConfigMapVersion {
     version: Option<String>,
     digest: String,
-    settings: Option<Settings>,
-    namespaces: MappingData,
+    settings: Option<Arc<Settings>>,
+    namespaces: Arc<MappingData>,
 }
 
 impl ConfigMapVersion {
@@ -31,15 +31,16 @@ impl ConfigMapVersion {
         namespaces.retain(|name, _| !name.contains('.') || name == API_SERVER);
         Self {
             version: configmap.live.meta.resource_version.clone(),
-            namespaces,
-            settings: record.parsed_settings().cloned(),
+            namespaces: namespaces.into(),
+            settings: record.parsed_settings().cloned().map(Arc::new),
             digest: Mapping::parse(&record.entries).0.digest(),
         }
     }
 
     /// Whether a pod says that it serves this mapping with these settings.
     pub(crate) fn is_held_by(&self, status: &Status) -> bool {
-        let has_settings = self.settings.is_none() || self.settings == parse_live(status.settings.as_deref());
+        let has_settings =
+            self.settings.is_none() || self.settings.as_deref() == parse_live(status.settings.as_deref()).as_ref();
         status.mapping_digest.as_ref() == Some(&self.digest) && has_settings
     }
 }
@@ -54,15 +55,15 @@ pub(crate) enum Fault {
     Unreachable,
 }
 
-/// What is known of one pod.
+/// What is known of one pod. Pods that hold the same version share its parts, since a fleet has many such reports.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Report {
     /// The ConfigMap's version when the pod was last asked.
     pub(crate) asked_at_version: Option<String>,
     /// Of the last published mapping that it was seen to hold, the entries that can be a member's anchor.
-    pub(crate) namespaces: MappingData,
+    pub(crate) namespaces: Arc<MappingData>,
     /// The settings that the pod last said it serves.
-    pub(crate) settings: Option<Settings>,
+    pub(crate) settings: Option<Arc<Settings>>,
     /// For a pool's pod: the port on which it last said that it serves the workspace.
     pub(crate) port: Option<u16>,
     /// The latest fault, and since when the pod has had one of any kind.
@@ -80,8 +81,9 @@ impl Report {
     /// `published` has the versions from before and after the question. A mapping that keeps changing might never match
     /// just one.
     pub(crate) fn next(&self, status: Option<&Status>, published: &[ConfigMapVersion], now: Timestamp) -> Self {
-        let settings = status.and_then(|status| parse_live(status.settings.as_deref()));
         let held = status.and_then(|status| published.iter().rfind(|published| published.is_held_by(status)));
+        let as_reported = || parse_live(status?.settings.as_deref()).map(Arc::new);
+        let settings = held.and_then(|held| held.settings.clone()).or_else(as_reported);
         let fault = match (status, held) {
             // One lost reply must not make us trust a pod that we know to be behind.
             (None, _) if matches!(self.fault, Some((Fault::OldMapping, _))) => Some(Fault::OldMapping),

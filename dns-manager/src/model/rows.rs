@@ -100,8 +100,8 @@ pub(crate) struct ServiceRow {
     pub(crate) precedence: Precedence,
     /// The entry that its marks ask for.
     pub(crate) claim: Option<Result<Entry, EntryError>>,
-    /// Whether it is a vcluster's copy of its tenant's `kube-dns`.
-    pub(crate) is_vclusters_dns: bool,
+    /// Set for a vcluster's copy of its tenant's `kube-dns`.
+    pub(crate) vclusters_dns: Option<vcluster::DnsService>,
     /// Whether a manager made it.
     pub(crate) is_nameserver: bool,
     /// The workspace whose API server it says that it leads to. That counts only in the sync-target namespace.
@@ -127,11 +127,12 @@ impl ServiceRow {
     /// For a Service that may be in a member namespace.
     pub(crate) fn under(source: Source, service: Service) -> Self {
         let claim = claim_of(&service.metadata, source);
-        let is_vclusters_dns = vcluster::is_dns_service(&service.metadata);
-        Self { claim, is_vclusters_dns, ..service.into() }
+        let vclusters_dns = vcluster::DnsService::of(&service.metadata);
+        Self { claim, vclusters_dns, ..service.into() }
     }
 }
 
+/// Leaves out what depends on the source. [`ServiceRow::under`] adds that.
 impl From<Service> for ServiceRow {
     fn from(service: Service) -> Self {
         let is_nameserver = service.annotations().contains_key(labels::MANAGED);
@@ -140,7 +141,7 @@ impl From<Service> for ServiceRow {
         Self {
             precedence: (&service.metadata).into(),
             claim: None,
-            is_vclusters_dns: false,
+            vclusters_dns: None,
             is_nameserver,
             api_server_of,
             addresses: parse_all(spec.cluster_ips.iter().flatten()),

@@ -5,7 +5,7 @@ use std::{
     fmt::Display,
 };
 
-use dns_gate::{Clients, Mode, OneOrMany, OutsideMode, QueryLog, Unmapped, VclusterDns, WorkspaceDNSSpec};
+use dns_gate::{Clients, Mode, OneOrMany, OutsideMode, QueryLog, Search, Unmapped, VclusterDns, WorkspaceDNSSpec};
 use dns_mapping::{Entry, HostPattern, HostTarget, Hosts, Outside, Server, WorkspaceKey, Zone};
 
 use super::{
@@ -29,6 +29,7 @@ pub(crate) struct Settings {
     pub(crate) clients: Clients,
     /// Whether isolation is asked for. The manager may lack the rights for it.
     pub(crate) isolation: bool,
+    pub(crate) search: Search,
     pub(crate) vcluster_dns: VclusterDns,
     /// What never comes from the base. `None` if the workspace has not said.
     pub(crate) own: Option<BTreeSet<WorkspaceKey>>,
@@ -93,6 +94,7 @@ impl Settings {
             replicas: spec.replicas.unwrap_or(flags.replicas),
             clients: spec.clients.unwrap_or(default_clients),
             isolation: spec.isolation.unwrap_or(flags.network.isolation == IsolationMode::OptOut),
+            search: spec.search.unwrap_or(flags.search),
             vcluster_dns: spec.vcluster_dns.unwrap_or(VclusterDns::Replace),
             own,
             invalid,

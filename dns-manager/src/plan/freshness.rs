@@ -55,7 +55,7 @@ pub(super) fn all_hold_the_mapping(nameserver: &Nameserver, mode: Mode) -> bool 
 
 /// What each ready pod last said that it serves.
 pub(super) fn reported_settings(nameserver: &Nameserver) -> impl Iterator<Item = &Settings> {
-    reports(nameserver).filter_map(|(_, report)| report?.settings.as_ref())
+    reports(nameserver).filter_map(|(_, report)| report?.settings.as_deref())
 }
 
 /// Whether each ready pod has said which settings it serves.

@@ -222,9 +222,10 @@ pub(super) fn problems(
         let fault = format!("namespace {} has no isolation policy, so its gate is shut", member.host());
         problems.push(Problem::new(Reason::PolicyMissing, fault, Remedy::SeeReconciled));
     }
-    let has_cidr =
-        |address: &IpAddr| installation.host.pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv4() == address.is_ipv4());
-    if installation.host.pod_cidrs.is_empty() || !addresses.iter().all(has_cidr) {
+    let HostNetwork { pod_cidrs, service_cidrs, .. } = &*installation.host;
+    let has_cidr = |address: IpAddr| pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv4() == address.is_ipv4());
+    let mut of_each_family = addresses.iter().copied().chain(service_cidrs.iter().map(IpNet::addr));
+    if pod_cidrs.is_empty() || !of_each_family.all(has_cidr) {
         let fault = "the pod network is not known for every IP family, \
             so pods reach nothing outside the cluster in that family";
         problems.push(Problem::new(Reason::PodNetworkUnknown, fault, Remedy::SetPodNetwork));

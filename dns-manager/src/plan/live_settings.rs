@@ -31,6 +31,7 @@ pub(super) fn publication(nameserver: &Nameserver, wanted: Settings, is_closed: 
     published.outside.clone_from(&wanted.outside);
     published.networks.clone_from(&wanted.networks);
     published.query_log = wanted.query_log;
+    published.short_search.clone_from(&wanted.short_search);
     published.hidden_namespaces.clone_from(&wanted.hidden_namespaces);
     if is_closed && nameserver.is_open_in_pool() {
         return Publication { settings: published, held_back: None };

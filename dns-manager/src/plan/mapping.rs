@@ -48,7 +48,9 @@ pub(super) fn desired(members: &[Member], settings: &Settings, nameserver: &Name
         shares.entry(CLUSTER_DNS.into()).or_insert(format!("{object_name}.{sync_target}"));
     }
     data.append(&mut shares);
-    add_namespaces_of_pods(members, sync_target, &mut data);
+    if let Some(vcluster) = served_vcluster(members, &published).and_then(|member| member.vcluster.as_ref()) {
+        add_namespaces(&vcluster.pods.namespaces, sync_target, &mut data);
+    }
 
     if !fits(&data) {
         let entries = data.len();
@@ -64,45 +66,44 @@ pub(super) fn desired(members: &[Member], settings: &Settings, nameserver: &Name
 
 /// A vcluster's namespace exists only through its entries. One with pods and no Service still has their pod records,
 /// so it gets an entry that leads nowhere.
-fn add_namespaces_of_pods(members: &[Member], sync_target: &str, data: &mut MappingData) {
+fn add_namespaces(of_pods: &BTreeSet<String>, sync_target: &str, data: &mut MappingData) {
     let mapped = BTreeSet::from_iter(data.keys().filter_map(|name| name.rsplit('.').next()).map(str::to_owned));
-    let of_pods = mapped_members(members).filter_map(|member| member.vcluster.as_ref());
-    for namespace in of_pods.flat_map(|vcluster| vcluster.pods.namespaces.difference(&mapped)) {
-        if is_label(namespace) {
-            data.insert(format!("{NO_SERVICE}.{namespace}"), format!("{NO_SERVICE}.{sync_target}"));
-        }
+    for namespace in of_pods.difference(&mapped).filter(|namespace| is_label(namespace)) {
+        data.insert(format!("{NO_SERVICE}.{namespace}"), format!("{NO_SERVICE}.{sync_target}"));
     }
 }
 
 /// The vcluster that a workspace serves. Two would each take the other's Services and API server for their own.
-fn first_vcluster(members: &[Member]) -> Option<&Member> {
-    let installed = members.iter().filter(|member| member.vcluster.is_some() && member.anchor().is_some());
-    installed.min_by_key(|member| (member.precedence, member.host()))
+///
+/// The one that is published stays, even while its control plane's Service is missing: its pods are running.
+fn served_vcluster<'a>(members: &'a [Member], published: &MappingData) -> Option<&'a Member> {
+    let is_anchored = |member: &Member| member.anchor().is_some_and(|anchor| holds(published, anchor));
+    let has_entries = |member: &Member| {
+        let mut claims = member.services.values().filter_map(|service| service.claim.as_ref()?.as_ref().ok());
+        claims.any(|claim| holds(published, claim))
+    };
+    let vclusters = members.iter().filter(|member| member.vcluster.is_some());
+    let candidates = vclusters.filter(|member| member.anchor().is_some() || has_entries(member));
+    candidates.min_by_key(|member| (!is_anchored(member), !has_entries(member), member.precedence, member.host()))
 }
 
-/// The members whose names go into the mapping.
-fn mapped_members(members: &[Member]) -> impl Iterator<Item = &Member> {
-    members.iter().filter(|member| member.vcluster.is_none()).chain(first_vcluster(members))
-}
-
-/// Why a namespace under the source `vcluster` gives the workspace no names.
-fn vclusters_left_out(members: &[Member]) -> Vec<Problem> {
-    let first = first_vcluster(members).map_or("", Member::host);
+/// What keeps each namespace under the source `vcluster` from being served, if anything does.
+fn vcluster_problems(members: &[Member], served: Option<&Member>) -> Vec<Problem> {
     let problem = |member: &Member| {
         let host = member.host();
         if member.anchor().is_none() {
-            return Problem::new(
-                Reason::NoVcluster,
-                format!("namespace {host} has no vcluster"),
-                Remedy::InstallVcluster,
-            );
+            let fault = format!("namespace {host} has no vcluster, or lacks its control plane's Service");
+            return Some(Problem::new(Reason::NoVcluster, fault, Remedy::InstallVcluster));
         }
-        let fault =
-            format!("namespace {host} is left out, because the workspace has the vcluster in the older {first}");
-        Problem::new(Reason::NameConflict, fault, Remedy::RelabelOrDelete)
+        let holder = served.map(Member::host).filter(|holder| *holder != host)?;
+        let fault = format!("namespace {host} is left out, because the workspace has the vcluster in {holder}");
+        Some(Problem::new(Reason::NameConflict, fault, Remedy::RelabelOrDelete))
     };
-    let others = members.iter().filter(|member| member.vcluster.is_some() && member.host() != first);
-    others.filter(|member| !member.precedence.terminating).map(problem).collect()
+    members
+        .iter()
+        .filter(|member| member.vcluster.is_some() && !member.precedence.terminating)
+        .filter_map(problem)
+        .collect()
 }
 
 /// Whether the workspace has this namespace or Service itself. An entry for `db.shop` would hide a `db` in its `shop`.
@@ -122,8 +123,9 @@ pub(super) fn without_departed(published: &MappingData, departed: &BTreeSet<Stri
 
 pub(super) fn own_names(members: &[Member], published: &MappingData, problems: &mut Vec<Problem>) -> MappingData {
     let mut claims = Vec::new();
-    problems.extend(vclusters_left_out(members));
-    for member in mapped_members(members) {
+    let served_vcluster = served_vcluster(members, published);
+    problems.extend(vcluster_problems(members, served_vcluster));
+    for member in members.iter().filter(|member| member.vcluster.is_none()).chain(served_vcluster) {
         if member.vcluster.is_none() {
             claims.push((member.precedence, &member.entry));
         }

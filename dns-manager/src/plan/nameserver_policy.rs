@@ -212,7 +212,8 @@ mod tests {
             snapshot.nameserver.dedicated.pods = vec![PodRow { name: "p".into(), ..PodRow::default() }];
             let settings = parse_live(Some(r#"{"stubZones": {"corp": ["::1"]}}"#));
             snapshot.nameserver.reports =
-                Reports::from([("p".into(), Report { settings, ..Report::default() })]).into();
+                Reports::from([("p".into(), Report { settings: settings.map(Into::into), ..Report::default() })])
+                    .into();
             assert_eq!(is_open(&snapshot), open, "{rule}");
         }
     }

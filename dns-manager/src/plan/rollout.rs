@@ -43,6 +43,7 @@ pub(crate) fn defaults_hash(flags: &Flags) -> String {
         flags.pools.mode,
         flags.hosts,
         flags.clients,
+        flags.search,
         Vec::from_iter(flags.profiles.iter()),
         flags.permits().to_string()
     ]))

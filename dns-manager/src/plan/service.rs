@@ -47,7 +47,7 @@ impl ServiceInputs<'_> {
             cluster_ip: addresses.first().map(IpAddr::to_string),
             cluster_ips: Some(self.nameserver.addresses.pinned_as_text()),
             ip_families: Some(addresses.iter().map(family).collect()),
-            ip_family_policy: Some("PreferDualStack".into()),
+            ip_family_policy: Some(self.family_policy().into()),
             selector: self.selector(seat),
             ports: Some(self.ports(seat)),
             internal_traffic_policy: Some("Cluster".into()),
@@ -69,6 +69,15 @@ impl ServiceInputs<'_> {
         let mut service = self.leading_to(None);
         service.body["spec"]["selector"] = Value::Null;
         service
+    }
+
+    /// Pods are given one address, and a second would double the EndpointSlices that each change of a pod rewrites. A
+    /// Service that has one keeps it.
+    fn family_policy(&self) -> &'static str {
+        const DUAL: &str = "PreferDualStack";
+        let live = self.nameserver.objects.live(Kind::Service);
+        let policy: Option<String> = live.and_then(|live| live.field("/spec/ipFamilyPolicy"));
+        if self.nameserver.addresses.pinned.len() > 1 || policy.as_deref() == Some(DUAL) { DUAL } else { "SingleStack" }
     }
 
     fn selector(&self, seat: Option<Seat>) -> Option<BTreeMap<String, String>> {
@@ -139,6 +148,16 @@ mod tests {
         cluster.resource("a", json!({"spec": {}, "status": {"nameservers": ["fd00::5"]}}));
         let spec = &inputs::service(&cluster.snapshot("a")).leading_to(None).body["spec"];
         assert_eq!((&spec["clusterIP"], &spec["ipFamilies"]), (&json!("fd00::5"), &json!(["IPv6"])));
+    }
+
+    #[test]
+    fn a_new_service_has_one_address_and_one_that_had_two_gets_both_back() {
+        for (addresses, expected) in [(&[][..], "SingleStack"), (&["10.96.0.5", "fd00::5"], "PreferDualStack")] {
+            let mut cluster = Cluster::new("");
+            cluster.resource("a", json!({"spec": {}, "status": {"nameservers": addresses}}));
+            let spec = &inputs::service(&cluster.snapshot("a")).leading_to(None).body["spec"];
+            assert_eq!((&spec["ipFamilyPolicy"], &spec["clusterIPs"]), (&json!(expected), &json!(addresses)));
+        }
     }
 
     #[test]

@@ -10,14 +10,12 @@ mod local;
 mod nameserver;
 mod outside;
 mod replies;
+mod short_search;
 #[cfg(test)]
 mod tests;
 mod translate;
 
-use std::{
-    cell::{Cell, OnceCell},
-    sync::Arc,
-};
+use std::{cell::Cell, sync::Arc};
 
 use dns_mapping::{Absence, HostName, Local, Lookup, Route, Via, View, WorkspaceName};
 use hickory_proto::{
@@ -58,7 +56,7 @@ pub(crate) fn resolve(
         replies,
         newest: newest.into(),
         shows_unmapped: false.into(),
-        unlisted: OnceCell::new(),
+        unlisted: Cell::new(None),
     };
     match resolver.answer(question) {
         Ok(answer) => Ok(Answer {
@@ -78,7 +76,7 @@ struct Resolver<'a> {
     newest: Cell<Option<Message>>,
     shows_unmapped: Cell<bool>,
     /// The first outside name on the way that the workspace's list lacks.
-    unlisted: OnceCell<Arc<Unlisted>>,
+    unlisted: Cell<Option<Arc<Unlisted>>>,
 }
 
 /// Who chose a name that is looked up.
@@ -100,6 +98,13 @@ type Progress<T> = Result<T, Stop>;
 
 impl Resolver<'_> {
     fn answer(&self, question: &Question) -> Progress<Answer> {
+        match self.config.short_search(&question.name) {
+            Some(search) => self.search(question, &search),
+            None => self.answer_as_asked(question),
+        }
+    }
+
+    fn answer_as_asked(&self, question: &Question) -> Progress<Answer> {
         let Some(former) = self.config.former_zone(&question.name) else {
             return self.follow_aliases(question.clone());
         };

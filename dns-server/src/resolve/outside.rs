@@ -24,7 +24,8 @@ impl Resolver<'_> {
     /// Whether an outside name must not be asked. One that is not listed is recorded, in either mode.
     pub(super) fn denies(&self, name: &WorkspaceName) -> bool {
         let Listing::Unlisted(mode) = self.config.settings.listing(name) else { return false };
-        self.unlisted.get_or_init(|| Unlisted { name: name.clone(), mode }.into());
+        let first = self.unlisted.take().unwrap_or_else(|| Unlisted { name: name.clone(), mode }.into());
+        self.unlisted.set(Some(first));
         mode == OutsideMode::Enforce
     }
 

@@ -1,12 +1,15 @@
 //! What the upstreams have said towards one question's answer.
 
 use hickory_proto::{
-    op::{Message, ResponseCode},
+    op::{Message, Query, ResponseCode},
     rr::Name,
     serialize::binary::BinDecodable,
 };
 
-use crate::wire::{HEADER, Received, Request};
+use crate::{
+    answer::{Dnssec, is_failure},
+    wire::{HEADER, Received, Request},
+};
 
 /// The replies are in the host's terms, so they hold under any mapping. They stay encoded, which is far smaller.
 #[derive(Clone, Default)]
@@ -41,6 +44,14 @@ impl UpstreamReplies {
 
     pub(crate) fn show_absence_of(&self, request: &Request) -> bool {
         self.0.iter().any(|wire| request.is_absent_in(wire))
+    }
+
+    /// Whether one of these is to the same question as a newer reply, and disagrees on whether the name exists.
+    pub(crate) fn are_outdated_by(&self, newer: &Message, dnssec: Dnssec) -> bool {
+        let older = |asked: &Query| self.find(&Request::new(&asked.name, asked.query_type, dnssec));
+        let Some((wire, _)) = newer.queries.first().and_then(older) else { return false };
+        let older_code = wire.get(3).map(|flags| ResponseCode::from_low(flags & 0x0f));
+        !is_failure(newer.response_code) && older_code != Some(newer.response_code)
     }
 
     /// The names that were asked.

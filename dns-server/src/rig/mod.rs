@@ -6,6 +6,8 @@ mod denied_names;
 #[cfg(test)]
 mod properties;
 mod reference;
+#[cfg(test)]
+mod short_search;
 
 use std::{
     collections::VecDeque,

@@ -188,12 +188,23 @@ impl<Client> Tenant<Client> {
             }
             Some(received) => {
                 let newest = flight.replies.add(received);
+                if self.config.short_search(&flight.question.name).is_some() {
+                    self.forget_if_outdated(&key, &flight.question, &newest);
+                }
                 self.advance(key, flight, Some(newest), now, out);
             }
             None => {
                 let destination = flight.claim.as_ref().map_or(Destination::Cluster, |claim| claim.destination.clone());
                 self.finish(&key, flight, &Answer::failure(Cause::Unreachable(destination)), now, out);
             }
+        }
+    }
+
+    /// A search goes on past a name that has gone. Should a later step fail, the old address must not stand in.
+    fn forget_if_outdated(&mut self, key: &Key, question: &Question, reply: &Message) {
+        if self.cache.get(key.bytes()).is_some_and(|entry| entry.replies.are_outdated_by(reply, question.dnssec)) {
+            self.cache.rework(key, |_| None);
+            self.note_cache_size();
         }
     }
 
@@ -350,9 +361,10 @@ impl<Client> Tenant<Client> {
         now: Instant,
         out: &mut impl Outlet<Client>,
     ) {
-        self.names.count(query.name(), reply.code(), reply.encoded.has_answers(), now);
+        let name = reply.encoded.search_end.as_ref().map_or(query.name(), |end| &end.found);
+        self.names.count(name, reply.code(), reply.encoded.has_answers(), now);
         if let Some(unlisted) = &reply.encoded.unlisted {
-            self.names.note_unlisted(query.name(), unlisted);
+            self.names.note_unlisted(name, unlisted);
             self.metrics.count_unlisted(unlisted.mode);
         }
         // Sending is most of a query's cost, and a flood must not push other queries out of the socket.

@@ -24,6 +24,8 @@ impl<Client> Tenant<Client> {
         let may_be_absent = flight.question.kind == RecordType::AAAA
             && need.destination == Destination::Cluster
             && flight.replies.is_empty()
+            // A search goes on past the missing name, and would then be a whole exchange behind the other family's.
+            && self.config.short_search(&flight.question.name).is_none()
             && self.cache.get(key.bytes()).is_none_or(|entry| entry.is_nxdomain());
         if !need.checks_for_alias && !may_be_absent {
             return None;

@@ -268,3 +268,17 @@ fn an_alias_that_the_host_has_chased_follows_hosts_and_a_loop_through_them_ends(
         assert_eq!(trial.ask(WEB, A).upstream("web.h1.svc.host. A", Some(&chased)).replies(), [expected]);
     }
 }
+
+#[test]
+fn a_search_gives_no_stale_address_for_a_name_that_has_gone_but_does_while_the_host_is_silent() {
+    const ASKED: &str = "web.shop.short.own.";
+    let settings = Settings::default().with_json(r#"{"zone": "own", "shortSearch": {"label": "short"}}"#).unwrap();
+    let mut trial = Trial { tenant: rig::tenant(rig::config(settings, &[("shop", "h1")])), ..Trial::new() };
+    trial.ask(ASKED, A).upstream("web.h1.svc.host. A", Some(&["@ 5 A 10.0.0.1"])).replies();
+    let stale = trial.wait(10).ask(ASKED, A).upstream("web.h1.svc.host. A", None).replies();
+    assert_eq!(stale, ["stale: 5 web.shop.svc.own., 5 10.0.0.1"]);
+    trial.code = ResponseCode::NXDomain;
+    trial.wait(10).ask(ASKED, A).upstream("web.h1.svc.host. A", Some(&[]));
+    assert!(trial.wait(2).replies().is_empty());
+    assert_eq!(trial.upstream("web. A", None).replies(), ["failed: ServFail"]);
+}

@@ -14,7 +14,7 @@ use super::{
     address_sets::{AddressSets, Placed},
 };
 use crate::{
-    answer::{Answer, Question, Unlisted},
+    answer::{Answer, Question, SearchEnd, Unlisted},
     cause::Cause,
 };
 
@@ -28,6 +28,7 @@ pub(crate) struct Encoded {
     message_length: usize,
     pub(super) address_sets: AddressSets,
     pub(crate) unlisted: Option<Arc<Unlisted>>,
+    pub(crate) search_end: Option<Arc<SearchEnd>>,
 }
 
 impl Encoded {
@@ -41,7 +42,7 @@ impl Encoded {
     fn from_parts(mut message: Vec<u8>, cause: Option<&Cause>, address_sets: AddressSets) -> Self {
         let message_length = message.len();
         message.extend(cause.map(Cause::option_data).unwrap_or_default());
-        Self { bytes: message.into(), message_length, address_sets, unlisted: None }
+        Self { bytes: message.into(), message_length, address_sets, unlisted: None, search_end: None }
     }
 
     /// Fails for an upstream's record that hickory can read but not write.
@@ -76,7 +77,7 @@ impl Encoded {
         wire[..HEADER].copy_from_slice(&header);
         wire.truncate(end);
         let encoded = Self::from_parts(wire, answer.cause.as_ref(), AddressSets::among(&addresses));
-        Ok(Self { unlisted: answer.unlisted.clone(), ..encoded })
+        Ok(Self { unlisted: answer.unlisted.clone(), search_end: answer.search_end.clone(), ..encoded })
     }
 
     /// The whole reply, with no ID, no RD bit and no OPT record.
@@ -96,7 +97,11 @@ impl Encoded {
     /// The memory that the answer takes.
     pub(crate) fn bytes(&self) -> usize {
         let unlisted = self.unlisted.as_ref().map_or(0, |unlisted| size_of::<Unlisted>() + unlisted.name.len());
-        self.bytes.len() + self.address_sets.bytes() + unlisted
+        let search_end = self
+            .search_end
+            .as_ref()
+            .map_or(0, |end| size_of::<SearchEnd>() + end.typed.capacity() + end.found.capacity());
+        self.bytes.len() + self.address_sets.bytes() + unlisted + search_end
     }
 
     pub(crate) fn code(&self) -> ResponseCode {

@@ -126,6 +126,7 @@ livenessProbe:
   "pool-size" $pool.size
   "pool-replicas" $pool.replicas
   "clients" $v.defaults.clients
+  "search" $v.defaults.search
   "handover-seconds" $v.nameserver.handoverSeconds
   "rollout-soak-seconds" $v.rolloutSoakSeconds }}
 {{- if not (kindIs "invalid" $value) }}{{ $args = append $args (printf "--%s=%v" $flag $value) }}{{ end }}

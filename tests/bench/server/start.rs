@@ -8,6 +8,7 @@ use crate::process::Process;
 
 pub(super) const COREDNS: u16 = 5403;
 pub(super) const UNBOUND: u16 = 5404;
+pub(super) const AUTOPATH: u16 = 5408;
 
 /// Runs a command line, and waits until it answers on `port`.
 pub(super) fn server(line: &str, port: u16) -> Process {
@@ -30,6 +31,10 @@ pub(super) fn ours(port: u16, upstream: SocketAddr) -> String {
 
 pub(super) fn coredns(upstream: SocketAddr) -> Process {
     server(&format!("env UPSTREAM={upstream} coredns -conf tests/bench/Corefile"), COREDNS)
+}
+
+pub(super) fn coredns_with_autopath(upstream: SocketAddr) -> Process {
+    server(&format!("env UPSTREAM={upstream} coredns -conf tests/bench/autopath.Corefile"), AUTOPATH)
 }
 
 pub(super) fn unbound(upstream: SocketAddr) -> Process {

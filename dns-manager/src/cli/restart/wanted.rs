@@ -2,13 +2,13 @@
 
 use std::{net::IpAddr, rc::Rc};
 
-use dns_gate::{WorkspaceDNS, WorkspaceId};
-use k8s_openapi::api::core::v1::Pod;
+use dns_gate::{PodDns, WorkspaceDNS, WorkspaceId};
+use k8s_openapi::api::core::v1::{Pod, PodDNSConfig};
 use kube::ResourceExt;
 
 use crate::model::{
     labels, pod,
-    pod_dns::{Asks, DnsChoice, whole_config},
+    pod_dns::{Asks, DnsChoice, is_short_domain, usual_path, whole_config},
     rows::parse_all,
 };
 
@@ -18,8 +18,8 @@ pub(super) enum Wanted {
         workspace: WorkspaceId,
         /// Empty until the workspace has an address.
         addresses: Vec<IpAddr>,
-        /// The namespace's own search domain, once its gate has opened.
-        search: Option<String>,
+        /// What the namespace's new pods get, once its gate has opened.
+        dns: Option<Box<PodDns>>,
     },
     /// The namespace has left, or admission is off.
     Host {
@@ -32,9 +32,8 @@ impl Wanted {
     /// For a member namespace, while admission is on.
     pub(super) fn nameserver(workspace: &WorkspaceId, resource: Option<&WorkspaceDNS>, namespace: &str) -> Self {
         let status = resource.and_then(|resource| resource.status.as_ref());
-        let search =
-            status.and_then(|status| Some(format!("{}.svc.{}", status.namespaces.get(namespace)?, status.zone)));
-        Self::Nameserver { workspace: workspace.clone(), addresses: addresses_of(resource), search }
+        let dns = status.and_then(|status| Some(PodDns::of_status(status, status.namespaces.get(namespace)?).into()));
+        Self::Nameserver { workspace: workspace.clone(), addresses: addresses_of(resource), dns }
     }
 
     /// Whether the pod is to leave a nameserver that its author or its syncer named, as a new pod would again.
@@ -56,11 +55,11 @@ impl Wanted {
         let was_given_settings = pod.annotations().contains_key(labels::NAMESERVER);
         match self {
             Self::Host { leaving } => was_given_settings && asks_one_of(pod, leaving),
-            Self::Nameserver { addresses, search, .. } => match choice.asks(addresses, |_| false) {
+            Self::Nameserver { addresses, dns, .. } => match choice.asks(addresses, |_| false) {
                 Some(Asks::TheHost) => true,
                 Some(Asks::AStaleAddress) => was_given_settings,
                 Some(Asks::ItsNameserver) => {
-                    was_given_settings && search.as_ref().is_some_and(|own| !searches(pod, own))
+                    was_given_settings && dns.as_ref().is_some_and(|dns| !has_search_path(pod, dns))
                 }
                 Some(Asks::TheHostByAddress) | None => false,
             },
@@ -77,9 +76,17 @@ pub(super) fn asks_one_of(pod: &Pod, addresses: &[IpAddr]) -> bool {
     matches!(DnsChoice::of(pod), Some(DnsChoice::Server { first, .. }) if addresses.contains(&first))
 }
 
-fn searches(pod: &Pod, domain: &str) -> bool {
-    let config = pod.spec.as_ref().and_then(whole_config);
-    config.iter().flat_map(|config| config.searches.iter().flatten()).any(|search| search == domain)
+/// Whether the pod searches its namespace's own domain, and has the short domain just if a new pod would get it.
+fn has_search_path(pod: &Pod, dns: &PodDns) -> bool {
+    let Some(config) = pod.spec.as_ref().and_then(whole_config) else { return false };
+    let searches = config.searches.as_deref().unwrap_or_default();
+    let usual = usual_path(searches);
+    let (short, host): (Vec<_>, Vec<_>) =
+        searches[..searches.len() - usual.len()].iter().map(String::as_str).partition(|domain| is_short_domain(domain));
+    let own = PodDNSConfig { searches: Some(usual.to_vec()), ..config.clone() };
+    let [of_namespace, ..] = dns.searches();
+    searches.contains(&of_namespace)
+        && short.first().copied() == dns.short_domain(&own, host.first().copied()).as_deref()
 }
 
 #[cfg(test)]
@@ -88,6 +95,27 @@ mod tests {
 
     use super::*;
     use crate::fixture::resource;
+
+    #[test]
+    fn a_change_of_search_recreates_the_pods_that_it_would_change() {
+        let wanted = |label: Option<&str>| {
+            let mut resource = resource("True", &["10.96.0.5"]);
+            resource.status.as_mut().unwrap().short_search_label = label.map(str::to_owned);
+            Wanted::nameserver(&WorkspaceId::of("a"), Some(&resource), "h1")
+        };
+        for (searches, under_full, under_short) in [
+            ("shop.svc.z svc.z z", false, true),
+            ("shop.svc.z svc.z z corp", false, false),
+            ("h1.svc.z shop.short-search.z shop.svc.z svc.z z", true, false),
+        ] {
+            let config = json!({"nameservers": ["10.96.0.5"], "searches": Vec::from_iter(searches.split(' '))});
+            let metadata = json!({"annotations": {labels::NAMESERVER: "10.96.0.5"}});
+            let pod = json!({"metadata": metadata, "spec": {"dnsPolicy": "None", "dnsConfig": config}});
+            let pod = serde_json::from_value(pod).unwrap();
+            let lacking = [None, Some("short-search")].map(|label| wanted(label).is_lacking_in(&pod));
+            assert_eq!(lacking, [under_full, under_short], "{searches}");
+        }
+    }
 
     #[test]
     fn a_pod_is_recreated_only_if_that_would_change_its_settings() {

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use crate::{
     diagnose::finding::Finding,
     model::{
-        pod_dns::{DnsChoice, whole_config, without_host_domain},
+        pod_dns::{DnsChoice, usual_path, whole_config},
         problem::Reason,
     },
 };
@@ -26,7 +26,7 @@ impl SearchPaths {
         let host = pod.namespace().unwrap_or_default();
         let name = format!("{host}/{}", pod.name_any());
         let Some(choice @ DnsChoice::Server { has_cluster_search: true, .. }) = DnsChoice::of(pod) else { return };
-        let services_domain = without_host_domain(config.searches.as_deref().unwrap_or_default()).get(1);
+        let services_domain = usual_path(config.searches.as_deref().unwrap_or_default()).get(1);
         if status.namespaces.get(&host).is_some_and(|present| choice.searches_a_former_name(present)) {
             self.in_former_namespace.push(name);
         } else if services_domain.is_some_and(|domain| *domain != format!("svc.{}", status.zone)) {

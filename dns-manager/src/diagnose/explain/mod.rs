@@ -117,6 +117,7 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
             break;
         }
     }
+    let short_search = in_one_round(&nameserver, &dns, &options.name, kind).await;
     let verdict = verdict::of(&steps, kind);
     if verdict.as_ref().is_some_and(|verdict| verdict.is(Reason::HostDisagrees)) {
         let zone = host::zone(&cluster, &nameserver.view.host_zone.to_string()).await;
@@ -136,16 +137,33 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
     );
     settings.iter().try_for_each(|setting| writeln!(text, "  {setting}"))?;
     text.push('\n');
-    steps.iter().try_for_each(|step| writeln!(text, "{step}"))?;
+    short_search.iter().chain(&steps).try_for_each(|step| writeln!(text, "{step}"))?;
     let report = json!({
         "workspace": id.as_str(),
         "namespace": from,
         "type": kind.to_string(),
         "search": searches,
         "settings": settings,
+        "shortSearch": short_search,
         "steps": steps,
     });
     options.output.print(text, report, &findings)
+}
+
+/// The one question with which a new pod has the nameserver take all the steps, under `search: Short`.
+async fn in_one_round(nameserver: &Nameserver, dns: &PodDns, typed: &str, kind: RecordType) -> Option<Step> {
+    let is_searched = kind.is_ip_addr() && !typed.ends_with('.') && typed.parse::<IpAddr>().is_err();
+    if !is_searched {
+        return None;
+    }
+    let domain = dns.short_domain(&Default::default(), None)?;
+    let route = format!("searched by the nameserver in one round, for a pod whose search path starts with {domain}");
+    let mut step = Step { name: typed.to_owned(), route, ..Step::default() };
+    // The steps themselves report a nameserver that cannot be asked.
+    if let Ok(Some(reply)) = nameserver.ask(&format!("{typed}.{domain}").parse().ok()?, kind).await {
+        step.record(&reply);
+    }
+    Some(step)
 }
 
 /// What is wrong further along, where an ExternalName leads to a name that the workspace sees.

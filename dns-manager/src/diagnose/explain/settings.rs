@@ -26,6 +26,9 @@ pub(super) fn list(published: &Settings, layers: Layers<'_>, base: &Base) -> Vec
     // The manager finds these by itself.
     all.remove("networks");
     all.remove("hiddenNamespaces");
+    if all.remove("shortSearch").is_some() {
+        all.insert("search".into(), "Short".into());
+    }
 
     let mut list = Vec::new();
     for (field, value) in &all {

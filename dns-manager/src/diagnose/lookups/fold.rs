@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use daemon::nameserver::{Lookups, NameCounts};
+use dns_mapping::SearchPath;
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
@@ -22,7 +23,13 @@ pub(super) struct Row {
 }
 
 pub(super) fn rows(replicas: Vec<Lookups>, zone: &str, node_searches: &[String]) -> Vec<Row> {
-    let names = sum(replicas);
+    let mut names = sum(replicas);
+    // A short search that finds a name is counted under that name. After any other, the pod walks its path itself.
+    let is_short = |name: &str| {
+        let label = name.strip_suffix(zone).and_then(|stem| stem.rsplit('.').nth(1));
+        label.is_some_and(|label| label.starts_with(SearchPath::STEM))
+    };
+    names.retain(|name, counts| !is_short(name) || counts.errors > 0);
     let row = |(name, counts): (&String, &NameCounts)| {
         let moved_on = next_steps(name, zone, node_searches)
             .iter()
@@ -146,6 +153,7 @@ mod tests {
             (&["redis"], "redis 40/40 NXDOMAIN"),
             (&["redis.cache"], "redis.cache 40/40 NXDOMAIN"),
             (&["redis.cache.svc.z", "redis.cache.svc.z."], "redis.cache.svc.z 80/80 NXDOMAIN"),
+            (&["redis.shop.short-search.z.", "redis"], "redis 40/40 NXDOMAIN"),
             (&["data"], "data 40/40 NXDOMAIN"),
             (&["mock.example"], "mock.example 40/40 NODATA"),
             (&["down.example"], "down.example 40/40 SERVFAIL"),

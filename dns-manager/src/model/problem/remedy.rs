@@ -76,7 +76,7 @@ remedies! {
     ReviewPolicies: "review or delete them",
     RunDoctor: "it needs its ConfigMap and a reply from the host's DNS, and `dns-manager doctor` says which",
     SeeReconciled: "see the Reconciled condition",
-    SeeSwitched: "see the Switched condition",
+    SeeSwitched: "recreate them inside the vcluster, but first those that the Switched condition names",
     StartCoreDns: "turn CoreDNS on in the vcluster's values",
     SetPodNetwork: "set --pod-cidr (chart value network.podCIDRs)",
 }

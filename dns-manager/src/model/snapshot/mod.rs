@@ -60,6 +60,13 @@ pub(crate) struct Installation {
     pub(crate) can_isolate: bool,
 }
 
+impl Installation {
+    /// The nodes' own domains, with which a pod's search path ends. vcluster gives its pods none.
+    pub(crate) fn node_searches(&self) -> &[String] {
+        if self.flags.rules.serves_vclusters() { &[] } else { &self.sync_target.node_searches }
+    }
+}
+
 /// Whether the API server calls the webhook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Admission {

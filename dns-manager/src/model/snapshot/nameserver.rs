@@ -106,7 +106,7 @@ impl Nameserver {
         if self.pods().next().is_none() {
             return Vec::new();
         }
-        let reported = self.pods().filter_map(|pod| self.reports.get(&pod.name)?.settings.as_ref());
+        let reported = self.pods().filter_map(|pod| self.reports.get(&pod.name)?.settings.as_deref());
         reported.chain(self.record().parsed_settings()).collect()
     }
 }

@@ -1,7 +1,8 @@
 //! vcluster's marks and names.
 //!
 //! A vcluster copies its tenant's Services and pods, of every namespace, into the one host namespace that also holds
-//! its control plane. A tenant can put any other label or annotation on a copy, but none of those that are read here.
+//! its control plane. Names come only from marks that a tenant cannot set. What it can set, such as the label of a
+//! CoreDNS pod, bears only on the stage of its own move.
 
 mod full_name;
 mod pods;
@@ -14,7 +15,7 @@ use sha2::{Digest, Sha256};
 
 pub(crate) use self::{
     full_name::{FullName, HOSTS_CONTAINER},
-    pods::{CopyRow, TenantPods},
+    pods::{CopyRow, CoreDns, TenantPods},
     stage::{Stage, Vcluster},
 };
 use super::names::{API_SERVER, CLUSTER_DNS};
@@ -79,7 +80,27 @@ pub(crate) fn is_control_plane(service: &ObjectMeta) -> bool {
     labels.get(CONTROL_PLANE).is_some_and(|value| value == "true") && !labels.contains_key(MANAGED_BY)
 }
 
-/// Whether this is the copy of the tenant's `kube-dns`, whose address vcluster gives to every pod.
+/// The copy of the tenant's `kube-dns`, whose address vcluster gives to every pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum DnsService {
+    /// It is the one that vcluster makes along with its CoreDNS.
+    OfCoreDns,
+    Bare,
+}
+
+impl DnsService {
+    /// `None` for any other Service.
+    pub(crate) fn of(service: &ObjectMeta) -> Option<Self> {
+        if !is_dns_service(service) {
+            return None;
+        }
+        let (label, value) = COREDNS;
+        let has_label = service.labels.as_ref()?.get(label).is_some_and(|own| own == value);
+        Some(if has_label { Self::OfCoreDns } else { Self::Bare })
+    }
+}
+
+/// Whether this is the copy of the tenant's `kube-dns`.
 pub(crate) fn is_dns_service(service: &ObjectMeta) -> bool {
     Original::of(service).is_some_and(|original| format!("{}.{}", original.name, original.namespace) == CLUSTER_DNS)
 }

@@ -81,6 +81,10 @@ impl Few {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
     /// `None` if there are none. A count would make the status change with every pod.
     pub(crate) fn names(&self) -> Option<String> {
         let more = if self.count > NAMED { " and more" } else { "" };

@@ -16,6 +16,8 @@ pub(crate) struct Vcluster {
     pub(crate) api_server: Option<Entry>,
     /// Those of the tenant's `kube-dns`, the first of which vcluster gives to its pods.
     pub(crate) dns_addresses: Vec<IpAddr>,
+    /// Whether that Service says that a CoreDNS belongs behind it. Its pod may be missing for a while, as in a drain.
+    pub(crate) expects_coredns: bool,
     pub(crate) pods: TenantPods,
 }
 
@@ -39,11 +41,14 @@ impl Stage {
 
 impl Vcluster {
     pub(crate) fn stage(&self, wanted: VclusterDns) -> Stage {
-        let would_lose_names = self.pods.without_subdomain.names().is_some() || self.pods.unserved_zone.is_some();
+        let pods = &self.pods;
+        let would_lose_names = !pods.without_subdomain.is_empty() || pods.unserved_zone.is_some();
+        // A pod's settings last for its life, so a CoreDNS that is only restarting must not change a stage.
+        let is_in_use = self.has_coredns() || self.expects_coredns;
         match wanted {
-            VclusterDns::Keep if self.pods.coredns == CoreDns::Ready => Stage::Keeping,
-            // A CoreDNS that is only restarting must not send pods to a nameserver that lacks their peers' names.
-            _ if would_lose_names && self.has_coredns() => Stage::Preparing,
+            VclusterDns::Keep if pods.coredns == CoreDns::Ready => Stage::Keeping,
+            VclusterDns::Keep if is_in_use && pods.on_nameserver.is_empty() => Stage::Keeping,
+            _ if is_in_use && would_lose_names => Stage::Preparing,
             VclusterDns::Keep => Stage::AwaitingCoreDns,
             VclusterDns::Replace => Stage::Replacing,
         }

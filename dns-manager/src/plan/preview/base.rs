@@ -9,6 +9,7 @@ use dns_record::{MappingData, Record};
 
 use crate::{
     model::{
+        names::API_SERVER,
         problem::{Problem, Reason, Remedy},
         snapshot::{Base, Member},
     },
@@ -37,6 +38,10 @@ impl Preview<'_> {
         }
         for (name, host) in mapping::own_names(&self.base.members, &self.base.published, &mut Vec::new()) {
             let namespace = namespace_of(&name);
+            // A vcluster's pods must never send their tokens to the base's API server.
+            if name == API_SERVER && self.members.iter().any(|member| member.vcluster.is_some()) {
+                continue;
+            }
             if self.is_shared(alone, namespace) || self.own.iter().any(|own| own.as_str() == namespace) {
                 continue;
             }

@@ -48,10 +48,8 @@ pub(crate) fn pod_settings(snapshot: &Snapshot) -> WorkspaceDNSStatus {
     status.zone = gate::served_zone(nameserver, &declared.status.zone, &settings.server.zone);
     let host_nameservers = BTreeSet::from_iter(installation.host.dns_addresses.iter().map(SocketAddr::ip));
     status.host_nameservers = host_nameservers.iter().map(ToString::to_string).collect();
-    // vcluster gives its pods none of the nodes' domains.
-    if !installation.flags.rules.serves_vclusters() {
-        status.node_searches.clone_from(&installation.sync_target.node_searches);
-    }
+    status.node_searches = installation.node_searches().to_vec();
+    status.short_search_label = settings.server.short_search.as_ref().map(|path| path.label.clone());
     status
 }
 
@@ -109,9 +107,11 @@ fn conditions(snapshot: &Snapshot, plan: &ObjectsPlan, is_proxied: bool, now: Ti
         conditions.keep(OUTSIDE_ENFORCED);
         return conditions.list;
     }
-    let vclusters = Vec::from_iter(members.iter().filter_map(|member| member.vcluster.as_ref()));
+    let vclusters = Vec::from_iter(members.iter().filter_map(|member| member.anchor().and(member.vcluster.as_ref())));
     if !vclusters.is_empty() {
-        let problem = switched::awaited(&vclusters, settings.vcluster_dns, installation.admission);
+        let is_admitted =
+            installation.admission == Admission::On && !members.iter().any(|member| member.bypasses_webhook);
+        let problem = switched::awaited(&vclusters, settings.vcluster_dns, is_admitted);
         conditions.set(SWITCHED, switched::reason_if_true(&vclusters, settings.vcluster_dns), problem);
     }
     let of_isolation = settings

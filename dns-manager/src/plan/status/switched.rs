@@ -4,8 +4,7 @@ use dns_gate::VclusterDns;
 
 use crate::model::{
     problem::{Problem, Reason, Remedy},
-    snapshot::Admission,
-    vcluster::{Stage, Vcluster},
+    vcluster::{CoreDns, Stage, Vcluster},
 };
 
 pub(super) fn reason_if_true(vclusters: &[&Vcluster], wanted: VclusterDns) -> &'static str {
@@ -16,11 +15,10 @@ pub(super) fn reason_if_true(vclusters: &[&Vcluster], wanted: VclusterDns) -> &'
     }
 }
 
-/// `None` once the DNS that is not wanted can be taken away.
-pub(super) fn awaited(vclusters: &[&Vcluster], wanted: VclusterDns, admission: Admission) -> Option<Problem> {
-    if wanted == VclusterDns::Replace && admission != Admission::On {
-        let fault =
-            "new pods get the address of the vcluster's kube-dns, because admission is off or its webhook is gone";
+/// `None` once the DNS that is not wanted can be taken away. `is_admitted` says that the webhook sees new pods.
+pub(super) fn awaited(vclusters: &[&Vcluster], wanted: VclusterDns, is_admitted: bool) -> Option<Problem> {
+    if wanted == VclusterDns::Replace && !is_admitted {
+        let fault = "new pods get the address of the vcluster's kube-dns, because the webhook is not called";
         return Some(Problem::new(Reason::WebhookMissing, fault, Remedy::RestoreWebhook));
     }
     vclusters.iter().find_map(|vcluster| awaited_by(vcluster, vcluster.stage(wanted)))
@@ -47,6 +45,9 @@ fn awaited_by(vcluster: &Vcluster, stage: Stage) -> Option<Problem> {
         Stage::AwaitingCoreDns => {
             let fault = "the vcluster's CoreDNS has no ready pod, so new pods still get the workspace's nameserver";
             Some(Problem::new(Reason::CoreDNSNotReady, fault, Remedy::StartCoreDns))
+        }
+        Stage::Keeping if pods.coredns != CoreDns::Ready => {
+            Some(Problem::new(Reason::CoreDNSNotReady, "the vcluster's CoreDNS has no ready pod", Remedy::StartCoreDns))
         }
         Stage::Keeping => {
             let names = pods.on_nameserver.names()?;

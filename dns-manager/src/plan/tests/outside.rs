@@ -65,8 +65,14 @@ fn the_condition_says_how_a_pod_could_get_around_the_list_and_isolation_closes_t
         assert!(!plan.announcements.iter().any(|one| matches!(one, Announcement::Worsened(_))), "{spec}");
         assert_eq!(trial.condition("OutsideEnforced").status, "False", "no pod has confirmed {spec}");
         let settings = trial.cluster.snapshot("a").nameserver.record().parsed_settings().cloned();
-        trial
-            .report("own", Report { namespaces: [("shop".into(), "h1".into())].into(), settings, ..Report::default() });
+        trial.report(
+            "own",
+            Report {
+                namespaces: std::sync::Arc::new([("shop".into(), "h1".into())].into()),
+                settings: settings.map(Into::into),
+                ..Report::default()
+            },
+        );
         trial.condition("OutsideEnforced").reason
     };
     assert_eq!(reason_with(json!({"outside": {"mode": "Audit"}})), "Auditing");
@@ -87,7 +93,14 @@ fn an_unknown_pod_network_is_no_way_around_the_list_since_isolation_then_closes_
     let mut trial = Trial::dedicated("--isolation=opt-out");
     trial.set(json!({"outside": {"allow": ["a"]}}));
     let settings = trial.cluster.snapshot("a").nameserver.record().parsed_settings().cloned();
-    trial.report("own", Report { namespaces: [("shop".into(), "h1".into())].into(), settings, ..Report::default() });
+    trial.report(
+        "own",
+        Report {
+            namespaces: std::sync::Arc::new([("shop".into(), "h1".into())].into()),
+            settings: settings.map(Into::into),
+            ..Report::default()
+        },
+    );
     assert_eq!(trial.condition("Isolated").reason, "PodNetworkUnknown");
     assert_eq!(trial.condition("OutsideEnforced").reason, "Enforced");
 }

@@ -81,7 +81,14 @@ impl Trial {
     }
 
     pub(super) fn hear(&mut self, pod: &str, port: Option<u16>) {
-        self.report(pod, Report { namespaces: [("shop".into(), "h1".into())].into(), port, ..Report::default() });
+        self.report(
+            pod,
+            Report {
+                namespaces: std::sync::Arc::new([("shop".into(), "h1".into())].into()),
+                port,
+                ..Report::default()
+            },
+        );
     }
 
     pub(super) fn hear_pool(&mut self) {

@@ -44,14 +44,25 @@ fn the_mapping_has_the_tenants_services_its_api_server_and_its_namespaces_and_no
 #[test]
 fn a_namespace_without_a_vcluster_or_with_a_second_one_is_named_and_its_gate_stays_shut() {
     let mut trial = Trial::with_vcluster();
-    let younger = json!({"creationTimestamp": "2026-02-01T00:00:00Z"});
-    trial.cluster.namespace("h0", "a", "shop", younger.clone());
+    let older = json!({"creationTimestamp": "2025-01-01T00:00:00Z"});
+    trial.cluster.namespace("h0", "a", "shop", older.clone());
     assert_eq!(trial.reason_of(MAPPING_COMPLETE), "NoVcluster");
-    trial.cluster.install_vcluster("h0", younger);
+    trial.cluster.install_vcluster("h0", older);
     trial.cluster.service(json!({"metadata": copy("shop", "web", &json!({"namespace": "h0"}))}));
     assert_eq!(trial.reason_of(MAPPING_COMPLETE), "NameConflict");
     assert!(!trial.object(Kind::ConfigMap)["data"].to_string().contains("h0"));
     assert_eq!(trial.object(Kind::WorkspaceDNS)["status"]["namespaces"], json!({"h1": "h1"}));
+}
+
+#[test]
+fn a_tenant_keeps_its_names_while_its_control_planes_service_is_missing() {
+    let mut trial = Trial::with_vcluster();
+    trial.cluster.service(json!({"metadata": copy("shop", "web", &json!({}))}));
+    trial.reconcile();
+    trial.cluster.service(json!({"metadata": {"namespace": "h1", "name": "t1"}}));
+    assert_eq!(trial.reason_of(MAPPING_COMPLETE), "NoVcluster");
+    let entries = trial.object(Kind::ConfigMap)["data"].take();
+    assert_eq!([&entries["web.shop"], &entries["kubernetes.default"]], [&json!("web-x-shop-x-t1.h1"), &Value::Null]);
 }
 
 #[test]

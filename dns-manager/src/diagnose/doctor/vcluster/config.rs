@@ -43,7 +43,7 @@ pub(super) fn findings(config: &Value, host_namespace: &str, settings: &Settings
     }
     if get("networking.advanced.fallbackHostCluster") == true && settings.server.unmapped == Unmapped::Hide {
         let fault = "with networking.advanced.fallbackHostCluster the tenant sees the host's names, and it will not";
-        let remedy = "share the Services that it needs, or set the workspace's unmapped to Forward";
+        let remedy = "share the Services that it needs";
         findings.push(Finding::warning(Reason::VclusterNamesLost, fault, remedy));
     }
     let is_set = |value: &Value| ![Value::Null, json!(""), json!([])].contains(value);

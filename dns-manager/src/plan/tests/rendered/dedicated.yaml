@@ -15,7 +15,7 @@ spec:
   internalTrafficPolicy: Cluster
   ipFamilies:
   - IPv4
-  ipFamilyPolicy: PreferDualStack
+  ipFamilyPolicy: SingleStack
   ports:
   - name: dns
     port: 53
@@ -42,7 +42,7 @@ metadata:
     workspacedns.dev/addresses: "10.96.0.5"
     workspacedns.dev/callers: "{\"manager\":\"10.96.0.81:8081\",\"refusesStrangers\":true,\"workspace\":\"a\"}"
     workspacedns.dev/closed: "true"
-    workspacedns.dev/defaults: 1a7fbedd5976
+    workspacedns.dev/defaults: 9aec4b8e5d0f
     workspacedns.dev/managed: "true"
     workspacedns.dev/served-namespaces: h1
   generation: 1

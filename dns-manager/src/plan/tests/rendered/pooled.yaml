@@ -17,7 +17,7 @@ spec:
   internalTrafficPolicy: Cluster
   ipFamilies:
   - IPv4
-  ipFamilyPolicy: PreferDualStack
+  ipFamilyPolicy: SingleStack
   ports:
   - name: dns
     port: 53
@@ -44,7 +44,7 @@ metadata:
     workspacedns.dev/addresses: "10.96.0.5"
     workspacedns.dev/callers: "{\"manager\":\"10.96.0.81:8081\",\"refusesStrangers\":true,\"workspace\":\"a\"}"
     workspacedns.dev/closed: "true"
-    workspacedns.dev/defaults: 7e0e4b896e5e
+    workspacedns.dev/defaults: 997f21c3663b
     workspacedns.dev/managed: "true"
     workspacedns.dev/pool-port: "32658"
     workspacedns.dev/served-namespaces: h1
