@@ -134,8 +134,7 @@ impl<'a> Scope<'a> {
         let flags = diagnose::installed_flags(client, sync_target).await?;
         ensure!(
             !flags.as_ref().is_some_and(|flags| flags.rules.serves_vclusters()),
-            "a vcluster's pods have their controllers inside it, so restart them there; the workspace's condition \
-             Switched names them"
+            "a vcluster's pods have their controllers inside it, so restart them there, with the tenant's kubeconfig"
         );
         let by_id = |object| {
             let (resource, _) = WorkspaceDNS::read(&object);

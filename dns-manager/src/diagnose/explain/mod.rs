@@ -133,7 +133,7 @@ pub(crate) async fn run(client: Client, sync_target: String, options: Options) -
     let mut text = format!(
         "{} {kind}, from namespace {from} of workspace {id}\nsearch {}\n\nsettings\n",
         options.name,
-        searches.join(" ")
+        Vec::from_iter(dns.short_domain(&Default::default(), None).into_iter().chain(searches.clone())).join(" ")
     );
     settings.iter().try_for_each(|setting| writeln!(text, "  {setting}"))?;
     text.push('\n');

@@ -12,7 +12,9 @@ use super::fold::Row;
 pub(super) fn of(rows: &[Row], unlisted: &BTreeMap<String, String>, view: &View, settings: &Settings) -> Vec<String> {
     let is_enforced = settings.outside.as_ref().is_some_and(|outside| outside.mode == OutsideMode::Enforce);
     let mut allow = settings.outside.iter().flat_map(|outside| outside.allow.clone()).collect::<BTreeSet<_>>();
-    for row in rows {
+    let in_cluster = short_names_in_cluster(rows, view);
+    // A resolver that finds no IPv6 address for a Service goes on, and in the end asks for the short name outside.
+    for row in rows.iter().filter(|row| row.failed < row.queries || !in_cluster.contains(row.name.as_str())) {
         let needed = unlisted.get(&format!("{}.", row.name));
         // A name that does not exist, such as a misspelt Service's, gains nothing by an entry. A denied one may exist.
         let is_missing = row.failed == row.queries && row.failure == Some("NXDOMAIN");
@@ -26,6 +28,14 @@ pub(super) fn of(rows: &[Row], unlisted: &BTreeMap<String, String>, view: &View,
         }
     }
     allow.iter().map(HostPattern::to_string).collect()
+}
+
+/// What a pod may have typed for each cluster name that exists: the name without its zone, or without its namespace too.
+fn short_names_in_cluster<'a>(rows: &'a [Row], view: &View) -> BTreeSet<&'a str> {
+    let domain = format!(".svc.{}", view.zone);
+    let existing = rows.iter().filter(|row| row.failed < row.queries);
+    let with_namespace = existing.filter_map(|row| row.name.strip_suffix(&domain));
+    with_namespace.flat_map(|name| [Some(name), name.rsplit_once('.').map(|(short, _)| short)]).flatten().collect()
 }
 
 fn needs_entry(name: &WorkspaceName, view: &View, settings: &Settings) -> bool {
@@ -66,8 +76,15 @@ mod tests {
             row("1.0.0.10.in-addr.arpa", true),
             row("*.example", true),
             row("gone.example", false),
+            row("web", false),
+            row("web.shop", false),
         ];
-        let unlisted = [("vendor.shop.svc.cluster.local.", "api.vendor.example."), ("gone.example.", "gone.example.")];
+        let unlisted = [
+            ("vendor.shop.svc.cluster.local.", "api.vendor.example."),
+            ("gone.example.", "gone.example."),
+            ("web.", "web."),
+            ("web.shop.", "web.shop."),
+        ];
         let unlisted = unlisted.map(|(asked, needed)| (asked.to_owned(), needed.to_owned())).into();
         let list = |mode: &str| {
             let outside = serde_json::json!({"allow": ["*.files.example"], "mode": mode});

@@ -57,7 +57,7 @@ remedies! {
     GiveAddressUp: "set workspacedns.dev/addresses to \"\" on the ConfigMap of that name, and restart the workspace's \
         pods",
     InstallVcluster: "install one there, or remove the namespace's label",
-    MatchZone: "set the workspace's zone to that",
+    MatchZone: "see that the workspace's zone is the vcluster's cluster domain",
     RaiseQuota: "raise the ResourceQuota",
     Reconnect: "read its log, and let it reach the API server (see the chart value network.apiServerByPort)",
     RecreatePod: "delete it and create it again, since a pod's DNS settings cannot change",

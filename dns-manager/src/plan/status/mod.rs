@@ -32,7 +32,7 @@ use super::{
 use crate::model::{
     layers::Choice,
     object::Kind,
-    problem::Problem,
+    problem::{Problem, Reason, Remedy},
     rollout::Place,
     snapshot::{Admission, Snapshot},
 };
@@ -138,6 +138,10 @@ fn unready(snapshot: &Snapshot, plan: &ObjectsPlan, refusals: &[Problem], is_pro
     }
     if namespaces.members.is_empty() {
         return Some(ready::why_empty(workspace, &declared.spec, installation.flags.rules.label()));
+    }
+    if namespaces.members.iter().all(|member| member.anchor().is_none()) {
+        let fault = "no namespace of the workspace has a vcluster";
+        return Some(Problem::new(Reason::NoVcluster, fault, Remedy::InstallVcluster));
     }
     if let Some(hold) = &plan.names.hold {
         return Some(hold.clone());

@@ -49,7 +49,13 @@ pub(super) fn problems(
     let pod_by_zone = census.iter().flat_map(|census| &census.pod_by_zone);
     for (zone, pod) in pod_by_zone.filter(|(zone, _)| former_zones.contains(zone)) {
         let fault = format!("pods such as {pod} search the former zone {zone}, which is served until they have gone");
-        problems.push(Problem::new(Reason::PodsInFormerZone, fault, Remedy::RecreatePods));
+        // vcluster chooses its pods' search path, so new ones may have that zone too.
+        let remedy = if members.iter().any(|member| member.vcluster.is_some()) {
+            Remedy::MatchZone
+        } else {
+            Remedy::RecreatePods
+        };
+        problems.push(Problem::new(Reason::PodsInFormerZone, fault, remedy));
     }
     problems
 }

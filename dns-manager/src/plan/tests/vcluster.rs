@@ -1,6 +1,6 @@
 //! Workspaces under the source `vcluster`.
 
-use dns_gate::condition::{MAPPING_COMPLETE, SWITCHED};
+use dns_gate::condition::{MAPPING_COMPLETE, READY, SWITCHED};
 
 use super::*;
 use crate::fixture::{copied_pod, copy};
@@ -60,7 +60,7 @@ fn a_tenant_keeps_its_names_while_its_control_planes_service_is_missing() {
     trial.cluster.service(json!({"metadata": copy("shop", "web", &json!({}))}));
     trial.reconcile();
     trial.cluster.service(json!({"metadata": {"namespace": "h1", "name": "t1"}}));
-    assert_eq!(trial.reason_of(MAPPING_COMPLETE), "NoVcluster");
+    assert_eq!(trial.reason_of(READY), "NoVcluster");
     let entries = trial.object(Kind::ConfigMap)["data"].take();
     assert_eq!([&entries["web.shop"], &entries["kubernetes.default"]], [&json!("web-x-shop-x-t1.h1"), &Value::Null]);
 }
