@@ -20,6 +20,8 @@ const BULK_SHARE: usize = 4;
 /// Which line a key waits in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
+    /// It goes on with urgent work that has begun, so that in a flood the first to come are the first to be done.
+    Begun,
     /// Somebody is waiting for it.
     Urgent,
     /// It may take its time, though one worker always keeps at it.
@@ -134,11 +136,11 @@ impl<K: Clone + Ord + Hash> Schedule<K> {
         }
         let bulk_running = self.running.values().filter(|priority| **priority == Priority::Bulk).count();
         let first = |line| self.line.range((line, 0)..=(line, u64::MAX)).next().map(|(place, _)| *place);
+        let urgent = first(Priority::Begun).or(first(Priority::Urgent));
         let has_room_for_bulk = bulk_running < concurrency.div_ceil(BULK_SHARE);
         let bulk = if has_room_for_bulk { first(Priority::Bulk) } else { None };
         let bulk_has_its_worker = bulk_running > 0 || self.running.is_empty();
-        let place =
-            if bulk_has_its_worker { first(Priority::Urgent).or(bulk) } else { bulk.or(first(Priority::Urgent)) }?;
+        let place = if bulk_has_its_worker { urgent.or(bulk) } else { bulk.or(urgent) }?;
 
         let key = self.line.remove(&place)?;
         self.wanted.remove(&key);
@@ -224,6 +226,13 @@ mod tests {
         let mut schedule = schedule(&Vec::from_iter(1..=100));
         [200, 201].into_iter().for_each(|key| schedule.want(key, Bulk));
         assert_eq!(started(&mut schedule), [1, 200, 2, 3, 4, 5, 6, 7]);
+    }
+
+    #[test]
+    fn work_that_has_begun_goes_ahead_of_a_flood_of_new_work() {
+        let mut schedule = schedule(&Vec::from_iter(1..=100));
+        [200, 50].into_iter().for_each(|key| schedule.want(key, Begun));
+        assert_eq!(started(&mut schedule), [200, 50, 1, 2, 3, 4, 5, 6]);
     }
 
     #[test]

@@ -220,7 +220,9 @@ impl Settings {
             let parsed = hosts.iter().map(|(pattern, items)| Ok((pattern.parse()?, HostTarget::parse(items)?)));
             self.hosts = parsed.collect::<Result<_, NameError>>()?;
         }
-        self.former_zones = stored.former_zones.iter().map(|zone| zone.parse()).collect::<Result<_, _>>()?;
+        if !stored.former_zones.is_empty() {
+            self.former_zones = stored.former_zones.iter().map(|zone| zone.parse()).collect::<Result<_, _>>()?;
+        }
         if let Some(StoredOutside { allow, mode }) = stored.outside {
             let allow = allow.iter().map(|pattern| pattern.parse()).collect::<Result<_, _>>()?;
             self.outside = Some(Outside { allow, mode });
@@ -230,8 +232,10 @@ impl Settings {
             self.networks = stored.networks.iter().map(parse).collect::<Result<_, _>>()?;
         }
         self.query_log = stored.query_log.unwrap_or(self.query_log);
-        self.hidden_namespaces = stored.hidden_namespaces;
-        self.short_search = stored.short_search.map(|path| SearchPath::new(path.label, &path.nodes)).transpose()?;
+        self.hidden_namespaces.extend(stored.hidden_namespaces);
+        if let Some(path) = stored.short_search {
+            self.short_search = Some(SearchPath::new(path.label, &path.nodes)?);
+        }
         Ok(self)
     }
 
@@ -317,7 +321,11 @@ mod tests {
 
     #[test]
     fn a_missing_field_keeps_its_default_and_an_unknown_one_is_passed_over() {
-        assert_eq!(example().with_json(r#"{"later": 1}"#).unwrap(), example());
+        let json =
+            r#"{"formerZones": ["old"], "hiddenNamespaces": ["vc"], "shortSearch": {"label": "s", "nodes": ["n"]}}"#;
+        let settings = example().with_json(json).unwrap();
+        assert_eq!(settings.clone().with_json(r#"{"later": 1}"#).unwrap(), settings);
+        assert_eq!(Settings::default().with_json(&settings.to_json()).unwrap(), settings);
     }
 
     #[test]

@@ -1,11 +1,18 @@
 //! A thousand pooled workspaces with real pods: how long they take, beside the last release, and what a drain writes.
 
 use std::{
+    collections::BTreeMap,
     net::SocketAddr,
-    thread::sleep,
+    pin::pin,
+    thread::{scope, sleep},
     time::{Duration, Instant},
 };
 
+use futures::StreamExt;
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, ListParams, WatchEvent, WatchParams},
+};
 use workspace_dns_tests::*;
 
 use crate::{api::ApiClient, heading, pools::has_only_its_own_names, process::of_running, row, writes::Writes};
@@ -55,42 +62,53 @@ fn describe(release: &Release) {
     row("Peak RSS of the manager, and of a pool's pod, MiB", peaks);
 }
 
+/// Calls `begin`, and counts the writes of EndpointSlices in each of the two steps that a stopping pod waits for: until
+/// no slice has a leaving pod as ready, and from then until none has one as serving.
+fn slice_writes(release: &Release, leaving: &[String], begin: impl FnOnce()) -> [usize; 2] {
+    let has_leaving = |slice: &DynamicObject, condition: &str| {
+        let mut endpoints = slice.data["endpoints"].as_array().into_iter().flatten();
+        endpoints.any(|it| it["conditions"][condition] == true && leaving.contains(&text(&it["targetRef"]["name"])))
+    };
+    let client = ApiClient::connect();
+    let (api, _) = client.typed(object("EndpointSlice", &release.home, "", json!({})));
+    client.block_on(async {
+        let listed = api.list(&ListParams::default()).await.unwrap();
+        let version = listed.metadata.resource_version.clone().unwrap();
+        let mut slices = BTreeMap::from_iter(listed.into_iter().map(|slice| (slice.name_any(), slice)));
+        let mut events = pin!(api.watch(&WatchParams::default().disable_bookmarks(), &version).await.unwrap());
+        begin();
+        let mut writes = [0, 0];
+        for (count, condition) in writes.iter_mut().zip(["ready", "serving"]) {
+            while slices.values().any(|slice| has_leaving(slice, condition)) {
+                let Some(Ok(WatchEvent::Modified(slice))) = events.next().await else { panic!("not a rewrite") };
+                slices.insert(slice.name_any(), slice);
+                *count += 1;
+            }
+        }
+        writes
+    })
+}
+
 /// Drains the node that has one pod of every pool.
 fn drain(release: &Release) {
-    let on_node2 = || release.kubectl().items("pods --field-selector spec.nodeName=node2");
-    let leaving = Vec::from_iter(on_node2().iter().map(name_of));
-    let names_a_leaving_pod = || {
-        let serving = r#"{.items[*].endpoints[?(@.conditions.ready==true)].targetRef.name}"#;
-        let pods = release.kubectl().ok(&format!("get endpointslices -o jsonpath={serving}"));
-        leaving.iter().any(|pod| pods.contains(pod))
-    };
+    let pods = release.pods_of("dns-server");
+    let leaving = Vec::from_iter(pods.iter().filter(|pod| pod["spec"]["nodeName"] == "node2").map(name_of));
     let namespaces = [0, FLEET / 2, FLEET - 1].map(|n| release.host_name(&format!("w{n}-n{n}")));
     let probers = namespaces.map(|namespace| Prober::on_each_node(&namespace, "kubernetes.default"));
     let _uncordon = Finally(|| drop(host().run("uncordon node2")));
     let before = Writes::so_far();
     let start = Instant::now();
-    let drain = std::thread::spawn(|| {
-        host().ok("drain node2 --force --ignore-daemonsets --pod-selector=app!=prober --timeout=600s");
-    });
-    while names_a_leaving_pod() {
-        sleep(Duration::from_secs(2));
-    }
-    let until_dropped = (Writes::so_far() - &before).of("endpointslices") / FLEET as f64;
-    let dropped = start.elapsed().as_secs_f64();
-    drain.join().unwrap();
+    let evict = || host().ok("drain node2 --force --ignore-daemonsets --pod-selector=app!=prober --timeout=600s");
+    let steps = scope(|threads| slice_writes(release, &leaving, || drop(threads.spawn(evict))));
     let took = start.elapsed().as_secs_f64();
     let lookups: Lookups = probers.iter().map(Prober::lookups).sum();
 
     row(&format!("A drain of {} pools' pods, in {took:.0} s: lookups lost", leaving.len()), lookups);
     row("Its writes for each workspace", (Writes::so_far() - &before).for_each_of(FLEET));
-    row(
-        "Until no slice has a leaving pod as ready",
-        format!("{dropped:.0} s, {until_dropped:.2} slice writes for each"),
-    );
-    row(
-        "Workspaces that the handover would cover",
-        format!("{:.0}", HANDOVER_SECONDS * WRITES_PER_SECOND / until_dropped),
-    );
+    let [first, second] = steps;
+    row("Slice writes until no leaving pod is ready, and then until none is serving", format!("{first} and {second}"));
+    let for_each = first.max(second) as f64 / FLEET as f64;
+    row("Workspaces that the handover would cover", format!("{:.0}", HANDOVER_SECONDS * WRITES_PER_SECOND / for_each));
 }
 
 pub(crate) fn run() {

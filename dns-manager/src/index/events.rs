@@ -174,7 +174,7 @@ impl Index {
 
     /// For work that follows from other work on a workspace.
     pub(crate) fn priority(&self, id: &WorkspaceId) -> Priority {
-        if self.is_waited_for(id) { Priority::Urgent } else { Priority::Bulk }
+        if self.is_waited_for(id) { Priority::Begun } else { Priority::Bulk }
     }
 
     /// Whether a member namespace has gated pods, or is not yet in the status.

@@ -115,11 +115,8 @@ proptest! {
         was_open: bool,
     ) {
         let open = Settings::default().with_json(SETTINGS).unwrap();
-        let former_zones = open.former_zones.clone();
-        let mut open = if has_root_stub { open.with_json(ROOT_STUB).unwrap() } else { open };
-        let mut closed = open.clone().with_json(LIST).unwrap();
-        open.former_zones.clone_from(&former_zones);
-        closed.former_zones = former_zones;
+        let open = if has_root_stub { open.with_json(ROOT_STUB).unwrap() } else { open };
+        let closed = open.clone().with_json(LIST).unwrap();
 
         let mut world = World { external_names, listed_alias, left: Vec::new() };
         let mut tenant = tenant(config(open, &[("shop", "h1")]));

@@ -30,7 +30,7 @@ pub(super) fn of(rows: &[Row], unlisted: &BTreeMap<String, String>, view: &View,
     allow.iter().map(HostPattern::to_string).collect()
 }
 
-/// What a pod may have typed for each cluster name that exists: the name without its zone, or without its namespace too.
+/// What a pod may have typed for each cluster name that exists: the name less its zone, or less its namespace too.
 fn short_names_in_cluster<'a>(rows: &'a [Row], view: &View) -> BTreeSet<&'a str> {
     let domain = format!(".svc.{}", view.zone);
     let existing = rows.iter().filter(|row| row.failed < row.queries);
