@@ -33,7 +33,7 @@ impl Fleet {
 
     pub(super) async fn delete(&self, kind: Kind, live: &Live) -> Result<(), Failure> {
         self.replica.delete(kind, live).await?;
-        if let Some(workspace) = workspace_of_companion(&live.meta)
+        if let Some(workspace) = workspace_of_companion(&live.whole_meta())
             && let Some(rewrites) = self.rewrites.lock().get_mut(&workspace)
         {
             rewrites.forget(&live.key());

@@ -6,7 +6,7 @@ use daemon::{
     queue::Priority,
     watch::{Change, ObjectKey},
 };
-use dns_gate::WorkspaceId;
+use dns_gate::{WorkspaceId, condition::READY};
 use k8s_openapi::api::{
     apps::v1::DaemonSet,
     core::v1::{Namespace, Node, Pod, Service},
@@ -174,7 +174,8 @@ impl Index {
 
     /// For work that follows from other work on a workspace.
     pub(crate) fn priority(&self, id: &WorkspaceId) -> Priority {
-        if self.is_waited_for(id) { Priority::Begun } else { Priority::Bulk }
+        let is_ready = self.resource(id).is_some_and(|it| it.condition(READY).is_some_and(|it| it.status == "True"));
+        if !is_ready || self.is_waited_for(id) { Priority::Begun } else { Priority::Bulk }
     }
 
     /// Whether a member namespace has gated pods, or is not yet in the status.

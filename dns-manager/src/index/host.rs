@@ -108,7 +108,8 @@ impl Index {
 
     /// The pods behind one port of a Service, or behind all of them.
     pub(super) fn service_pods(&self, namespace: &str, name: &str, port: Option<u16>) -> Option<ServicePods> {
-        let service = self.services.get(namespace, name).filter(|service| !service.selector.is_empty())?;
+        let service = self.services.get(namespace, name)?;
+        let selector = service.selector.unpack()?;
         let ports = service
             .ports
             .iter()
@@ -124,8 +125,7 @@ impl Index {
                     number.map(IntOrString::Int).or(port.target_port.clone()).unwrap_or(IntOrString::Int(port.port));
                 (port.protocol.clone().unwrap_or("TCP".into()), target)
             });
-        let behind =
-            ServicePods { namespace: namespace.into(), selector: service.selector.clone(), ports: ports.collect() };
+        let behind = ServicePods { namespace: namespace.into(), selector, ports: ports.collect() };
         // A headless Service may have no ports, and then it stands for all of them.
         Some(behind).filter(|behind| port.is_none() || !behind.ports.is_empty())
     }

@@ -1,6 +1,6 @@
 //! What the index makes of watch events.
 
-use daemon::watch::Change;
+use daemon::{queue::Priority, watch::Change};
 use serde_json::json;
 
 use super::*;
@@ -137,6 +137,22 @@ fn a_new_leader_starts_with_the_workspaces_that_are_damaged_or_waited_for() {
     }
     cluster.namespace("new", "joined", "data", json!({}));
     assert_eq!(cluster.0.all_work(), Work { urgent: workspaces(&["damaged", "joined"]), bulk: workspaces(&["fine"]) });
+}
+
+#[test]
+fn a_workspaces_next_step_goes_first_until_its_gate_is_open() {
+    let mut cluster = Cluster::new("");
+    cluster.namespace("h1", "a", "shop", json!({}));
+    for (ready, namespaces, priority) in [
+        ("True", json!({}), Priority::Begun),
+        ("False", json!({"h1": "shop"}), Priority::Begun),
+        ("True", json!({"h1": "shop"}), Priority::Bulk),
+    ] {
+        let time = "2026-01-01T00:00:00Z";
+        let ready = json!({"type": "Ready", "status": ready, "reason": "R", "message": "", "lastTransitionTime": time});
+        cluster.resource("a", json!({"spec": {}, "status": {"namespaces": namespaces, "conditions": [ready]}}));
+        assert_eq!(cluster.0.priority(&WorkspaceId::stored("a")), priority, "{ready} {namespaces}");
+    }
 }
 
 #[test]

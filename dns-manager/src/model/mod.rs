@@ -12,6 +12,7 @@ pub(crate) mod host_dns;
 pub(crate) mod kcp;
 pub(crate) mod labels;
 pub(crate) mod layers;
+pub(crate) mod marks;
 pub(crate) mod membership;
 pub(crate) mod memory;
 pub(crate) mod names;

@@ -1,6 +1,6 @@
 //! What a nameserver's pods have said about the mapping that they hold.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use daemon::nameserver::Status;
 use dns_mapping::{Mapping, Settings};
@@ -73,7 +73,7 @@ pub(crate) struct Report {
 }
 
 /// By pod name.
-pub(crate) type Reports = BTreeMap<String, Report>;
+pub(crate) type Reports = HashMap<String, Report>;
 
 impl Report {
     /// Takes in a pod's reply, or that there was none.

@@ -23,6 +23,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 use super::{
     hook::Origin,
     labels,
+    marks::PackedMarks,
     membership::{Membership, Source},
     pod_dns::whole_config,
     vcluster,
@@ -107,8 +108,8 @@ pub(crate) struct ServiceRow {
     /// The workspace whose API server it says that it leads to. That counts only in the sync-target namespace.
     pub(crate) api_server_of: Option<String>,
     pub(crate) addresses: Vec<IpAddr>,
-    pub(crate) selector: BTreeMap<String, String>,
-    pub(crate) ports: Vec<ServicePort>,
+    pub(crate) selector: PackedMarks,
+    pub(crate) ports: Box<[ServicePort]>,
 }
 
 /// The entry that a Service's marks ask for.
@@ -145,8 +146,8 @@ impl From<Service> for ServiceRow {
             is_nameserver,
             api_server_of,
             addresses: parse_all(spec.cluster_ips.iter().flatten()),
-            selector: spec.selector.unwrap_or_default(),
-            ports: spec.ports.unwrap_or_default(),
+            selector: PackedMarks::pack(spec.selector),
+            ports: spec.ports.unwrap_or_default().into(),
         }
     }
 }
@@ -162,13 +163,13 @@ pub(crate) struct SliceRow {
     pub(crate) routed_pods: Vec<String>,
     /// Each address, and whether a pod has it.
     pub(crate) addresses: Vec<(IpAddr, bool)>,
-    pub(crate) ports: Vec<EndpointPort>,
+    pub(crate) ports: Box<[EndpointPort]>,
 }
 
 impl SliceRow {
     pub(crate) fn new(slice: EndpointSlice) -> Option<Self> {
         let service = slice.labels().get(labels::SERVICE_NAME)?.clone();
-        let ports = slice.ports.unwrap_or_default();
+        let ports = slice.ports.unwrap_or_default().into();
         let mut row = Self {
             service,
             serving: false,

@@ -53,7 +53,7 @@ pub(super) fn helm_release(members: &[Member]) -> Option<&HelmRelease> {
 
 /// Whether a WorkspaceDNS is just as the manager made it, so that deleting it loses nobody's work.
 pub(super) fn is_untouched(resource: &Live) -> bool {
-    let marks = resource.meta.labels.iter().chain(&resource.meta.annotations).flatten().map(|(key, _)| key.as_str());
+    let marks = resource.mark_keys();
     let is_helms = |key: &&str| *key == HELM_LABEL.0 || HELM_ANNOTATIONS.contains(key);
     resource.meta.generation == Some(1) && marks.filter(|key| !is_helms(key)).eq([labels::MANAGED])
 }

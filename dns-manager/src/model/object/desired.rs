@@ -146,15 +146,16 @@ impl Desired {
         if self.needs_recreation(&current, &body) {
             return Some(Write::Recreate(live.clone(), object(self.meta.clone(), body)));
         }
+        let live_meta = live.whole_meta();
         let meta = ObjectMeta {
-            labels: merge_marks(&live.meta.labels, &self.meta.labels),
-            annotations: merge_marks(&live.meta.annotations, &self.meta.annotations),
+            labels: merge_marks(&live_meta.labels, &self.meta.labels),
+            annotations: merge_marks(&live_meta.annotations, &self.meta.annotations),
             owner_references: self.meta.owner_references.clone(),
-            ..live.meta.clone()
+            ..live_meta.clone()
         };
         let stored = comparable(&current);
         let wanted = comparable(&body);
-        if meta == live.meta && fields.iter().all(|field| stored[field] == wanted[field]) {
+        if meta == live_meta && fields.iter().all(|field| stored[field] == wanted[field]) {
             return None;
         }
         let mut data = current;

@@ -10,14 +10,19 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::model::{
-    labels, names,
+    labels,
+    marks::PackedMarks,
+    names,
     pool::{PORTS, Pool, Seat},
 };
 
 /// Its body stays as text, which takes a fraction of the parsed form's memory.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Live {
+    /// Without its labels and annotations. [`Self::whole_meta`] has them too.
     pub(crate) meta: ObjectMeta,
+    labels: PackedMarks,
+    annotations: PackedMarks,
     /// The field manager that last wrote to it, other than ours.
     pub(crate) other_writer: Option<String>,
     body: Box<str>,
@@ -30,13 +35,19 @@ impl From<DynamicObject> for Live {
         let latest = others.max_by_key(|writer| writer.time.as_ref().map(|time| time.0));
         Self {
             other_writer: latest.and_then(|writer| writer.manager.clone()),
-            meta: ObjectMeta { managed_fields: None, ..object.metadata },
+            labels: PackedMarks::pack(object.metadata.labels),
+            annotations: PackedMarks::pack(object.metadata.annotations),
+            meta: ObjectMeta { managed_fields: None, labels: None, annotations: None, ..object.metadata },
             body: object.data.to_string().into(),
         }
     }
 }
 
 impl Live {
+    pub(crate) fn whole_meta(&self) -> ObjectMeta {
+        ObjectMeta { labels: self.labels.unpack(), annotations: self.annotations.unpack(), ..self.meta.clone() }
+    }
+
     /// Everything but the metadata.
     pub(super) fn body(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_default()
@@ -49,7 +60,7 @@ impl Live {
 
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Option<T> {
         let mut object = self.body();
-        object["metadata"] = json!(self.meta);
+        object["metadata"] = json!(self.whole_meta());
         serde_json::from_value(object).ok()
     }
 
@@ -66,11 +77,16 @@ impl Live {
     }
 
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
-        self.meta.labels.as_ref()?.get(key).map(String::as_str)
+        self.labels.get(key)
     }
 
     pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
-        self.meta.annotations.as_ref()?.get(key).map(String::as_str)
+        self.annotations.get(key)
+    }
+
+    /// The keys of its labels and of its annotations.
+    pub(crate) fn mark_keys(&self) -> impl Iterator<Item = &str> {
+        self.labels.iter().chain(self.annotations.iter()).map(|(key, _)| key)
     }
 
     /// For a nameserver's NetworkPolicy: whether its rule for DNS, which is its first, names no clients.

@@ -44,7 +44,8 @@ impl Owned {
         let progress = Progress::of(&object);
         let (resource, unreadable) = match kind {
             Kind::WorkspaceDNS => {
-                let (resource, unreadable) = WorkspaceDNS::read(&object);
+                let (mut resource, unreadable) = WorkspaceDNS::read(&object);
+                resource.status.iter_mut().for_each(|status| status.conditions.shrink_to_fit());
                 (Some(resource), unreadable)
             }
             _ => (None, None),
@@ -54,7 +55,7 @@ impl Owned {
         let may_claim = ours && matches!(kind, Kind::ConfigMap | Kind::Service);
         let claim = if may_claim { live.claim() } else { None };
         let is_ledger = ours && Pool::named(live.name()).is_some();
-        let read_record = || Arc::new(Record::read(&live.meta, live.field("/data").unwrap_or_default()));
+        let read_record = || Arc::new(Record::read(&live.whole_meta(), live.field("/data").unwrap_or_default()));
         let record = (kind == Kind::ConfigMap).then(read_record);
         let ledger = match &record {
             Some(record) if is_ledger => Some(Arc::new(Ledger::read(&record.entries))),

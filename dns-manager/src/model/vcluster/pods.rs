@@ -10,7 +10,6 @@ use super::{COREDNS, FullName, HOSTS_CONTAINER, Original};
 use crate::model::{
     pod,
     pod_dns::{search_zone, whole_config},
-    rows::parse_all,
 };
 
 /// How many pods of each kind a condition names.
@@ -52,7 +51,7 @@ impl CopyRow {
         let is_coredns =
             original.namespace == "kube-system" && copy.labels().get(label).is_some_and(|own| own == value);
         Some(Self {
-            nameservers: parse_all(pod::nameservers(spec)).into(),
+            nameservers: pod::nameservers(spec).iter().filter_map(|address| address.parse().ok()).collect(),
             zone: whole_config(spec).and_then(search_zone).map(Box::from),
             lacks_subdomain: has_full_name && spec.subdomain.as_deref().unwrap_or_default().is_empty(),
             coredns: match is_coredns {

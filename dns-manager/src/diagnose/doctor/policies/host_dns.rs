@@ -61,16 +61,16 @@ impl HostDns {
             if agents.contains(&NodeAgentRow::Aws) {
                 addresses.extend(service.addresses.iter().map(on_port_53));
             }
-            if service.selector.is_empty() {
+            if let Some(selector) = service.selector.unpack() {
+                let ports = service.ports.iter().filter(|port| port.port == 53).map(target).collect();
+                let behind = ServicePods { namespace: namespace.clone(), selector, ports };
+                let pods = running_pods(cluster, &behind).await?;
+                found.add_pods(&behind, tenants.labels_of(namespace), &pods, Some(key.clone()));
+            } else {
                 for slice in cluster.slices(namespace, name).await?.into_iter().filter_map(SliceRow::new) {
                     let others = slice.behind(&service, 53).into_iter().filter(|(_, is_pod)| !is_pod);
                     not_pods.extend(others.map(|(server, _)| server));
                 }
-            } else {
-                let ports = service.ports.iter().filter(|port| port.port == 53).map(target).collect();
-                let behind = ServicePods { namespace: namespace.clone(), selector: service.selector, ports };
-                let pods = running_pods(cluster, &behind).await?;
-                found.add_pods(&behind, tenants.labels_of(namespace), &pods, Some(key.clone()));
             }
         }
         if found.servers.is_empty() && not_pods.is_empty() {
