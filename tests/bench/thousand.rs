@@ -22,6 +22,8 @@ const FLEET: usize = 1000;
 const WRITES_PER_SECOND: f64 = 20.0;
 /// The chart's default for `nameserver.handoverSeconds`.
 const HANDOVER_SECONDS: f64 = 120.0;
+/// The chart's default for `nameserver.lameDuckSeconds`, less kube-proxy's default `minSyncPeriod`.
+const SPARE_SECONDS: f64 = 15.0 - 1.0;
 
 /// Returns the seconds from the first namespace to the last open gate, and the writes until then.
 fn build(release: &Release) -> (f64, Writes) {
@@ -107,8 +109,9 @@ fn drain(release: &Release) {
     row("Its writes for each workspace", (Writes::so_far() - &before).for_each_of(FLEET));
     let [first, second] = steps;
     row("Slice writes until no leaving pod is ready, and then until none is serving", format!("{first} and {second}"));
-    let for_each = first.max(second) as f64 / FLEET as f64;
-    row("Workspaces that the handover would cover", format!("{:.0}", HANDOVER_SECONDS * WRITES_PER_SECOND / for_each));
+    let covered = |seconds: f64, writes: usize| seconds * WRITES_PER_SECOND * FLEET as f64 / writes as f64;
+    let most = covered(HANDOVER_SECONDS, first).min(covered(HANDOVER_SECONDS + SPARE_SECONDS, second));
+    row("Workspaces whose slices are written before a leaving pod stops", format!("{most:.0}"));
 }
 
 pub(crate) fn run() {
