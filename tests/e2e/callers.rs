@@ -13,8 +13,7 @@ fn another_workspaces_pod_is_refused_in_every_way_and_stays_so_while_no_manager_
     host().apply(json!(release.namespace("outside", json!({}))));
     let [member, stranger, outsider] =
         [&ours, &theirs, &release.host_name("outside")].map(|at| Client::start(at, "pod"));
-    let addresses = release.kubectl().get("wsdns a")["status"]["nameservers"].take();
-    let [v4, v6] = [0, 1].map(|family| format!("@{}", text(&addresses[family])));
+    let [v4, v6] = release.make_dual_stack("a").map(|address| format!("@{address}"));
     for way in [v4.clone(), format!("+tcp {v4}"), v6.clone(), format!("+tcp {v6}")] {
         let statuses = || [&member, &outsider, &stranger].map(|pod| pod.status_of(&format!("{way} {API}")));
         becomes(["NOERROR", "NOERROR", "REFUSED"].map(String::from), statuses);

@@ -43,28 +43,14 @@ fn each_workspace_resolves_its_own_names_and_nobody_elses() {
 #[test]
 fn both_addresses_of_a_dual_stack_nameserver_answer_and_kubectl_shows_the_first() {
     let TwoWorkspaces { release, client, web, .. } = &*two_workspaces();
-    let nameservers = release.kubectl().get("wsdns a")["status"]["nameservers"].take();
-    assert_eq!(
-        client.exec(&format!("dig +short +tcp @{} web.shop.svc.cluster.local", text(&nameservers[1]))).ok(),
-        *web
-    );
+    let [first, second] = release.make_dual_stack("a");
+    let dig = format!("dig +short +tcp @{second} web.shop.svc.cluster.local");
+    becomes(web.clone(), || client.exec(&dig).out.trim().to_owned());
     let table = release.kubectl().ok("get wsdns a");
     let cells: Vec<_> = table.split_whitespace().collect();
     assert_eq!(
         cells[..11],
-        [
-            "NAME",
-            "READY",
-            "REASON",
-            "ADDRESS",
-            "NAMESPACES",
-            "AGE",
-            "a",
-            "True",
-            "Serving",
-            &text(&nameservers[0]),
-            "1"
-        ]
+        ["NAME", "READY", "REASON", "ADDRESS", "NAMESPACES", "AGE", "a", "True", "Serving", &first, "1"]
     );
 }
 

@@ -279,6 +279,16 @@ impl Release {
         host().run(&format!("wait --for=delete namespaces -l {selector} --timeout=10m"));
     }
 
+    /// Gives a workspace's Service an address of each IP family, as commit 8d76d5a did, and returns both.
+    #[track_caller]
+    pub fn make_dual_stack(&self, workspace: &str) -> [String; 2] {
+        let policy = json!({"spec": {"ipFamilyPolicy": "PreferDualStack"}});
+        self.kubectl().patch(&format!("service nameserver-{workspace}"), policy);
+        let published = || self.kubectl().get(&format!("wsdns {workspace}"))["status"]["nameservers"].take();
+        let addresses = until(published, |addresses| addresses[1].is_string());
+        [0, 1].map(|family| text(&addresses[family]))
+    }
+
     /// Each workspace's place in the rollout, sorted.
     #[track_caller]
     pub fn rollout_reasons(&self) -> Vec<String> {
