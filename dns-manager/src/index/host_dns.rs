@@ -60,7 +60,7 @@ impl Index {
     }
 
     pub(super) fn labels_of(&self, namespace: &str) -> Labels {
-        self.namespace(namespace).map(|row| row.labels.clone()).unwrap_or_default()
+        self.namespace(namespace).map(|row| row.labels.to_map()).unwrap_or_default()
     }
 }
 

@@ -41,10 +41,11 @@ impl Index {
 
     /// A workspace without namespaces keeps its last profile, for the pods that have stayed behind.
     pub(super) fn profile_of<'a>(&self, id: &WorkspaceId, members: impl Iterator<Item = &'a str>) -> Option<&Profile> {
-        let mut labels = members.filter_map(|name| Some(&self.namespace(name)?.labels)).peekable();
-        match labels.peek() {
-            Some(_) => self.flags.profiles.picking(id, labels),
-            None => self.flags.profiles.named(self.record(id).profile.as_deref()),
+        let labels = Vec::from_iter(members.filter_map(|name| Some(self.namespace(name)?.labels.to_map())));
+        if labels.is_empty() {
+            self.flags.profiles.named(self.record(id).profile.as_deref())
+        } else {
+            self.flags.profiles.picking(id, labels.iter())
         }
     }
 

@@ -305,7 +305,7 @@ impl Index {
                 broken,
                 unserved_pods: self.unserved_in(&host, &nameservers).map(|(pod, _)| pod.clone()).collect(),
                 renamed_pods: self.renamed_in(&host, entry.workspace().as_str()).cloned().collect(),
-                bypasses_webhook: selector.as_ref().is_some_and(|selector| !selects(selector, &row.labels)),
+                bypasses_webhook: selector.as_ref().is_some_and(|selector| !selects(selector, &row.labels.to_map())),
                 helm_release: row.helm_release.clone(),
                 settings: row.settings.clone(),
                 vcluster: self.vcluster_in(&host, id),

@@ -51,7 +51,7 @@ impl Index {
             return None;
         }
         let name = self.api_server_in(host)?.host().service()?;
-        Some(vcluster::coredns_server(name, host, &self.namespace(host)?.labels))
+        Some(vcluster::coredns_server(name, host, &self.namespace(host)?.labels.to_map()))
     }
 
     /// A Service in one of the tenant's namespaces that the published mapping still lacks.

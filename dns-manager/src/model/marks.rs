@@ -19,9 +19,13 @@ impl PackedMarks {
         }
     }
 
+    pub(crate) fn to_map(&self) -> BTreeMap<String, String> {
+        self.iter().map(|(key, value)| (key.into(), value.into())).collect()
+    }
+
     /// `None` if there are none, as the API server has it.
     pub(crate) fn unpack(&self) -> Option<BTreeMap<String, String>> {
-        (!self.lengths.is_empty()).then(|| self.iter().map(|(key, value)| (key.into(), value.into())).collect())
+        (!self.lengths.is_empty()).then(|| self.to_map())
     }
 
     pub(crate) fn get(&self, wanted: &str) -> Option<&str> {

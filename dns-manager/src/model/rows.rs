@@ -74,7 +74,7 @@ pub(crate) struct NamespaceRow {
     pub(crate) uid: Option<String>,
     pub(crate) precedence: Precedence,
     pub(crate) membership: Membership,
-    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) labels: PackedMarks,
     pub(crate) helm_release: Option<HelmRelease>,
     pub(crate) settings: Option<NamespaceSettings>,
     /// Whether its annotation cannot be used, and was meant to enforce a list of outside names.
@@ -87,7 +87,7 @@ impl NamespaceRow {
         Self {
             precedence: (&meta).into(),
             uid: meta.uid,
-            labels: meta.labels.unwrap_or_default(),
+            labels: PackedMarks::pack(meta.labels),
             helm_release,
             membership,
             settings,
