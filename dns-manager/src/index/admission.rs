@@ -10,8 +10,9 @@ use crate::model::{
     flags::Feature,
     names,
     object::{Kind, Owned},
+    parse::parse_all,
     pod_dns::{Asks, DnsChoice, both_spellings_agree},
-    rows::{GatedRow, parse_all},
+    rows::GatedRow,
     snapshot::Admission,
 };
 

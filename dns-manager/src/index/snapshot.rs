@@ -18,9 +18,10 @@ use crate::model::{
     names::{self, ISOLATION_POLICY},
     object::{Kind, Live, NamedObjects, Owned, record_of},
     owner::Owner,
+    parse::parse_all,
     pod_dns,
     report::Reports,
-    rows::{NamespaceRow, ServiceRow, parse_all},
+    rows::{NamespaceRow, ServiceRow},
     settings::Settings,
     snapshot::{Addresses, BaseHosts, Declared, Installation, Isolation, Member, Nameserver, Namespaces, Snapshot},
 };

@@ -5,10 +5,7 @@ use std::net::IpAddr;
 use daemon::watch::{self, ObjectKey};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{
-    pod,
-    rows::{Precedence, parse_all},
-};
+use super::{parse::parse_all, pod, rows::Precedence};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct CallerRow {

@@ -8,7 +8,7 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 
-use super::{host::ServicePods, rows::parse_all};
+use super::{host::ServicePods, parse::parse_all};
 
 /// A pod that has an address, in a namespace where the host's DNS may run.
 #[derive(Clone, Debug, PartialEq)]

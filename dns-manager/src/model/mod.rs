@@ -19,6 +19,7 @@ pub(crate) mod names;
 pub(crate) mod notices;
 pub(crate) mod object;
 pub(crate) mod owner;
+pub(crate) mod parse;
 pub(crate) mod permit;
 pub(crate) mod pod;
 pub(crate) mod pod_dns;

@@ -25,6 +25,7 @@ use super::{
     labels,
     marks::PackedMarks,
     membership::{Membership, Source},
+    parse::parse_all,
     pod_dns::whole_config,
     vcluster,
 };
@@ -330,9 +331,4 @@ impl GatedRow {
 
 pub(crate) fn is_gated(pod: &PodSpec) -> bool {
     pod.scheduling_gates.iter().flatten().any(|gate| gate.name == labels::SCHEDULING_GATE)
-}
-
-/// The items that parse.
-pub(crate) fn parse_all<T: std::str::FromStr>(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<T> {
-    texts.into_iter().filter_map(|text| text.as_ref().parse().ok()).collect()
 }

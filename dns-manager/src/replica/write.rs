@@ -13,8 +13,8 @@ use super::{
 use crate::model::{
     names,
     object::{Kind, Live, Write},
+    parse::parse_all,
     problem::{Problem, Reason, Remedy},
-    rows::parse_all,
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -7,9 +7,10 @@ use k8s_openapi::api::core::v1::{Pod, PodDNSConfig};
 use kube::ResourceExt;
 
 use crate::model::{
-    labels, pod,
+    labels,
+    parse::parse_all,
+    pod,
     pod_dns::{Asks, DnsChoice, is_short_domain, usual_path, whole_config},
-    rows::parse_all,
 };
 
 #[derive(Clone, Debug, PartialEq)]

@@ -16,10 +16,11 @@ use crate::{
     },
     model::{
         flags::Flags,
+        parse::parse_all,
         pod,
         pod_dns::{Asks, DnsChoice, is_offloaded},
         problem::Reason,
-        rows::{GatedRow, parse_all},
+        rows::GatedRow,
     },
 };
 

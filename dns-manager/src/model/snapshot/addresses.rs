@@ -6,7 +6,7 @@ use dns_gate::WorkspaceDNSStatus;
 
 use crate::model::{
     object::{Kind, NamedObjects, record_of},
-    rows::parse_all,
+    parse::parse_all,
 };
 
 /// The addresses that the Service has, and those that it should have.

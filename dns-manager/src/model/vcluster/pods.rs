@@ -8,6 +8,7 @@ use kube::ResourceExt;
 
 use super::{COREDNS, FullName, HOSTS_CONTAINER, Original};
 use crate::model::{
+    parse::parse_all,
     pod,
     pod_dns::{search_zone, whole_config},
 };
@@ -51,7 +52,7 @@ impl CopyRow {
         let is_coredns =
             original.namespace == "kube-system" && copy.labels().get(label).is_some_and(|own| own == value);
         Some(Self {
-            nameservers: pod::nameservers(spec).iter().filter_map(|address| address.parse().ok()).collect(),
+            nameservers: parse_all(pod::nameservers(spec)).into(),
             zone: whole_config(spec).and_then(search_zone).map(Box::from),
             lacks_subdomain: has_full_name && spec.subdomain.as_deref().unwrap_or_default().is_empty(),
             coredns: match is_coredns {
