@@ -22,7 +22,7 @@ const BULK_SHARE: usize = 4;
 pub enum Priority {
     /// It goes on with urgent work that has begun, so that in a flood the first to come are the first to be done.
     Begun,
-    /// Somebody is waiting for it.
+    /// Somebody is waiting for it, so one worker always keeps at it.
     Urgent,
     /// It may take its time, though one worker always keeps at it.
     Bulk,
@@ -35,7 +35,7 @@ pub enum Next {
     Idle,
     /// After this long.
     After(Duration, Priority),
-    /// The run failed: in the same line, after a delay that doubles with each failure in a row.
+    /// The run failed: after a delay that doubles with each failure in a row, and no longer ahead of urgent work.
     Retry,
 }
 
@@ -134,13 +134,13 @@ impl<K: Clone + Ord + Hash> Schedule<K> {
         if self.running.len() >= concurrency {
             return None;
         }
-        let bulk_running = self.running.values().filter(|priority| **priority == Priority::Bulk).count();
+        let workers_in = |line| self.running.values().filter(|priority| **priority == line).count();
         let first = |line| self.line.range((line, 0)..=(line, u64::MAX)).next().map(|(place, _)| *place);
-        let urgent = first(Priority::Begun).or(first(Priority::Urgent));
-        let has_room_for_bulk = bulk_running < concurrency.div_ceil(BULK_SHARE);
+        let has_room_for_bulk = workers_in(Priority::Bulk) < concurrency.div_ceil(BULK_SHARE);
         let bulk = if has_room_for_bulk { first(Priority::Bulk) } else { None };
-        let bulk_has_its_worker = bulk_running > 0 || self.running.is_empty();
-        let place = if bulk_has_its_worker { urgent.or(bulk) } else { bulk.or(urgent) }?;
+        let mut heads = [first(Priority::Begun), first(Priority::Urgent), bulk].into_iter().flatten();
+        let unattended = heads.clone().find(|(line, _)| workers_in(*line) == 0);
+        let place = unattended.or(heads.next())?;
 
         let key = self.line.remove(&place)?;
         self.wanted.remove(&key);
@@ -160,7 +160,7 @@ impl<K: Clone + Ord + Hash> Schedule<K> {
             Next::Retry => {
                 let delay = last_retry.map_or(FIRST_RETRY, |last| LONGEST_RETRY.min(last * 2));
                 self.retries.insert(key.clone(), delay);
-                Some((delay, priority))
+                Some((delay, priority.max(Priority::Urgent)))
             }
         };
         if let Some(place) = self.wanted.get(&key) {
@@ -229,10 +229,21 @@ mod tests {
     }
 
     #[test]
-    fn work_that_has_begun_goes_ahead_of_a_flood_of_new_work() {
+    fn work_that_has_begun_goes_ahead_of_new_work_and_leaves_it_one_worker() {
         let mut schedule = schedule(&Vec::from_iter(1..=100));
-        [200, 50].into_iter().for_each(|key| schedule.want(key, Begun));
-        assert_eq!(started(&mut schedule), [200, 50, 1, 2, 3, 4, 5, 6]);
+        (50..=200).for_each(|key| schedule.want(key, Begun));
+        assert_eq!(started(&mut schedule), [50, 1, 51, 52, 53, 54, 55, 56]);
+    }
+
+    #[test]
+    fn work_that_has_begun_and_fails_goes_behind_those_that_wait() {
+        let mut schedule = schedule(&[1, 2]);
+        let now = Instant::now();
+        schedule.want(3, Begun);
+        assert_eq!(schedule.start(1), Some(3));
+        schedule.finish(3, Next::Retry, now);
+        schedule.ring(now + FIRST_RETRY);
+        assert_eq!(started(&mut schedule), [1, 2, 3]);
     }
 
     #[test]

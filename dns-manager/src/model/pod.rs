@@ -49,6 +49,12 @@ pub(crate) struct PodRow {
 }
 
 impl PodRow {
+    /// Whether it is not ready yet, and nothing is known to stand in its way.
+    pub(crate) fn is_starting(&self) -> bool {
+        let is_hindered = self.problem.as_ref().is_some_and(|problem| problem.reason != Reason::Starting);
+        !self.ready && !self.terminating && !is_hindered
+    }
+
     pub(crate) fn has_crashed_lately(&self, now: Timestamp) -> bool {
         self.last_crash.as_ref().is_some_and(|crash| now.duration_since(crash.at) < CRASH_MEMORY)
     }

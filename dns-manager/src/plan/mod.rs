@@ -108,14 +108,20 @@ fn announcements(snapshot: &Snapshot, status: &WorkspaceDNSStatus, now: Timestam
 
 /// When to plan again if no event comes first.
 fn next_look(snapshot: &Snapshot, objects: &ObjectsPlan, proxy_delay: Option<Duration>, now: Timestamp) -> Next {
-    if let Some(delay) = objects.declaration_wait.or(proxy_delay) {
+    if let Some(delay) = objects.declaration_wait {
         return Next::After(delay, Priority::Urgent);
+    }
+    if let Some(delay) = proxy_delay {
+        return Next::After(delay, Priority::Begun);
     }
     if !objects.refusals.is_empty() {
         return Next::Retry;
     }
-    if let Some(delay) = objects.settings_wait.or(objects.phase.and_then(moving::Phase::wait)) {
+    if let Some(delay) = objects.settings_wait {
         return Next::After(delay, Priority::Urgent);
+    }
+    if let Some(next) = objects.phase.and_then(moving::Phase::next) {
+        return next;
     }
     if snapshot.declared.resource.is_none() && !snapshot.namespaces.members.is_empty() {
         return Next::Retry;

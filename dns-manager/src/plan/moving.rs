@@ -26,6 +26,7 @@
 
 use std::time::Duration;
 
+use daemon::queue::{Next, Priority};
 use dns_gate::Mode;
 use dns_record::{Milestone, MoveProgress};
 use k8s_openapi::jiff::Timestamp;
@@ -35,6 +36,7 @@ use crate::model::{
     flags::Flags,
     labels,
     object::{Desired, Kind},
+    pod::PodRow,
     pool::Seat,
     rollout::Place,
     snapshot::Nameserver,
@@ -42,6 +44,8 @@ use crate::model::{
 
 /// How long every node's network plugin gets to let queries through to the new back end.
 const NEW_POD_LAG: Duration = Duration::from_secs(3);
+/// How long after a pool is made its workspaces wait for all of its pods, and not just for one.
+const NEW_POOL_START: Duration = Duration::from_secs(10);
 
 /// All that a move's phase is observed from.
 pub(super) struct Move<'a> {
@@ -78,8 +82,8 @@ pub(super) enum Turn {
 /// How far a move has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
-    /// There is no other back end to leave. A new pooled workspace's Service is connected once its pool is ready.
-    Settled { may_connect: bool },
+    /// There is no other back end to leave.
+    Settled(Connect),
     /// The workspace waits for a turn.
     Queued,
     /// The new back end is being made ready, and the old one serves.
@@ -88,6 +92,17 @@ pub(super) enum Phase {
     Confirmed { since: Timestamp, wait: Option<Duration>, still_holds_mapping: bool },
     /// The Service leads to the new back end. The old one stays until kube-proxy has turned away from it.
     Switched(Draining),
+}
+
+/// When to lead a new pooled workspace's Service to its pool.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Connect {
+    /// The Service leads where it should, or the pool is not ready for it.
+    No,
+    /// Once the new pool's other pods are ready, or else after this long. A pod that turns ready later costs a write
+    /// of each connected Service's EndpointSlice, and the controller manager makes only 20 of those in a second.
+    After(Duration),
+    Now,
 }
 
 /// Why the new back end is not ready for the Service.
@@ -145,8 +160,7 @@ impl Move<'_> {
     pub(super) fn observe(&self, now: Timestamp) -> Phase {
         let is_switched = self.nameserver.present_mode() == self.nameserver.wanted_mode;
         if !self.has_old_backend() {
-            let is_port_open = self.policies != Policies::NameserverBehind;
-            return Phase::Settled { may_connect: !is_switched && self.holds_mapping() && is_port_open };
+            return Phase::Settled(if is_switched { Connect::No } else { self.when_to_connect(now) });
         }
         if is_switched {
             return self.after_the_switch(now);
@@ -163,6 +177,17 @@ impl Move<'_> {
             self.before_the_switch(now)
         } else {
             self.while_nothing_serves(now)
+        }
+    }
+
+    fn when_to_connect(&self, now: Timestamp) -> Connect {
+        if self.policies == Policies::NameserverBehind || !self.holds_mapping() {
+            return Connect::No;
+        }
+        let is_pod_starting = self.nameserver.pods_for(Mode::Pooled).iter().any(PodRow::is_starting);
+        match self.remaining_since_creation(NEW_POOL_START, now) {
+            Some(wait) if is_pod_starting => Connect::After(wait),
+            _ => Connect::Now,
         }
     }
 
@@ -212,7 +237,7 @@ impl Move<'_> {
         let lame_duck = Duration::from_secs(self.flags.nameserver.lame_duck_seconds.into());
         match remaining(lame_duck, since, now) {
             Some(wait) => Phase::Switched(Draining::KubeProxy { since, wait }),
-            None => Phase::Settled { may_connect: false },
+            None => Phase::Settled(Connect::No),
         }
     }
 
@@ -226,11 +251,11 @@ impl Move<'_> {
         let dedicated_pods = match phase {
             Phase::Queued => self.dedicated_pods_as_they_are(),
             _ if !is_pooled => DedicatedPods::Run,
-            Phase::Settled { .. } => DedicatedPods::Remove,
+            Phase::Settled(_) => DedicatedPods::Remove,
             _ => self.dedicated_pods_as_they_are(),
         };
         let seat = match phase {
-            Phase::Settled { .. } if !is_pooled => None,
+            Phase::Settled(_) if !is_pooled => None,
             Phase::Queued => self.nameserver.held_seat(),
             _ => self.nameserver.seat(),
         };
@@ -244,7 +269,7 @@ impl Move<'_> {
             }
             Phase::Starting(_) | Phase::Confirmed { .. } => PlaceBy::Move(Place::None),
             Phase::Switched(Draining::EndpointSlices) if self.is_turn_recorded() => PlaceBy::Move(Place::Turn),
-            Phase::Switched(_) | Phase::Settled { .. } => without_turn,
+            Phase::Switched(_) | Phase::Settled(_) => without_turn,
         };
         let progress = match phase {
             Phase::Confirmed { since, .. } => Some(MoveProgress { to, milestone: Milestone::Confirmed, since }),
@@ -295,9 +320,13 @@ impl Move<'_> {
 
     /// A Deployment that has just been made must first show that its pods do not crash.
     fn remaining_soak(&self, now: Timestamp) -> Option<Duration> {
+        self.remaining_since_creation(Duration::from_secs(self.flags.rollout_soak_seconds.into()), now)
+    }
+
+    /// What is left of a period that began when the new back end's Deployment was made.
+    fn remaining_since_creation(&self, period: Duration, now: Timestamp) -> Option<Duration> {
         let deployment = self.nameserver.backend(self.nameserver.wanted_mode)?.deployment.as_ref()?;
-        let created = deployment.live.meta.creation_timestamp.as_ref()?.0;
-        remaining(Duration::from_secs(self.flags.rollout_soak_seconds.into()), created, now)
+        remaining(period, deployment.live.meta.creation_timestamp.as_ref()?.0, now)
     }
 
     /// When this move reached a milestone, if that is the last one that it has recorded.
@@ -310,25 +339,23 @@ impl Move<'_> {
 impl Phase {
     /// Whether a back end is still to be left.
     pub(super) fn is_moving(self) -> bool {
-        !matches!(self, Self::Settled { .. })
+        !matches!(self, Self::Settled(_))
     }
 
     /// Whether the Service may now be switched to the mode of the settings.
     pub(super) fn may_switch(self) -> bool {
-        matches!(
-            self,
-            Self::Settled { may_connect: true } | Self::Confirmed { wait: None, still_holds_mapping: true, .. }
-        )
+        matches!(self, Self::Settled(Connect::Now) | Self::Confirmed { wait: None, still_holds_mapping: true, .. })
     }
 
-    /// How long until the phase changes by time alone.
-    pub(super) fn wait(self) -> Option<Duration> {
-        match self {
-            Self::Starting(Blocker::Crashes) => Some(CRASH_RECHECK),
-            Self::Confirmed { wait, .. } => wait,
-            Self::Switched(Draining::KubeProxy { wait, .. }) => Some(wait),
-            _ => None,
-        }
+    /// When to look again, if the phase changes by time alone.
+    pub(super) fn next(self) -> Option<Next> {
+        Some(match self {
+            Self::Settled(Connect::After(wait)) => Next::After(wait, Priority::Begun),
+            Self::Starting(Blocker::Crashes) => Next::After(CRASH_RECHECK, Priority::Urgent),
+            Self::Confirmed { wait, .. } => Next::After(wait?, Priority::Urgent),
+            Self::Switched(Draining::KubeProxy { wait, .. }) => Next::After(wait, Priority::Urgent),
+            _ => return None,
+        })
     }
 }
 

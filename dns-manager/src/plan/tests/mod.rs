@@ -276,8 +276,8 @@ fn the_gate_opens_only_after_kube_proxy_has_had_its_time() {
     let mut trial = Trial::new("");
     trial.reconcile();
     trial.wait(10).serve();
-    assert_eq!(trial.reconcile().next, Next::After(Duration::from_millis(1500), Priority::Urgent));
-    assert_eq!(trial.wait(1).reconcile().next, Next::After(Duration::from_millis(500), Priority::Urgent));
+    assert_eq!(trial.reconcile().next, Next::After(Duration::from_millis(1500), Priority::Begun));
+    assert_eq!(trial.wait(1).reconcile().next, Next::After(Duration::from_millis(500), Priority::Begun));
     assert!(!trial.is_gate_open());
     let opened = trial.wait(1).reconcile();
     assert!(trial.is_gate_open() && opened.next == Next::Idle);

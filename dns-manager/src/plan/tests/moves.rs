@@ -41,7 +41,7 @@ fn each_wait_of_a_move_is_planned_for_and_begins_only_when_the_pods_hold_the_map
     trial.wait(3).reconcile();
     trial.endpoints(&["p1"]);
     assert_eq!(trial.reconcile().next, soon(15));
-    assert_eq!(Phase::Starting(Blocker::Crashes).wait(), Some(CRASH_RECHECK));
+    assert_eq!(Phase::Starting(Blocker::Crashes).next(), Some(soon(CRASH_RECHECK.as_secs())));
 }
 
 #[test]

@@ -62,6 +62,18 @@ impl Trial {
         self.cluster.0.apply(Event::Pod(watch::Change::Put(merged(pod, &json!({})))));
     }
 
+    fn set_status_of_p2(&mut self, status: &Value) {
+        let metadata = json!({"namespace": "home", "name": "p2", "labels": {"app": "pool-0"}});
+        let pod = json!({"metadata": metadata, "status": status});
+        self.cluster.0.apply(Event::Pod(watch::Change::Put(merged(pod, &json!({})))));
+    }
+
+    fn date_pool_from_now(&mut self) {
+        let deployment = self.cluster.0.owned(Kind::Deployment, "home", "pool-0").unwrap().live.parse().unwrap();
+        let deployment = merged(deployment, &json!({"metadata": {"creationTimestamp": self.now}}));
+        self.cluster.0.apply(Event::Owned(Kind::Deployment, watch::Change::Put(deployment)));
+    }
+
     pub(super) fn end_pods(&mut self, left: &[&str]) {
         let left = left.iter().map(|name| ("home".to_owned(), name.to_string()));
         self.cluster.0.apply(Event::Pod(watch::Change::Only(left.collect())));
@@ -153,6 +165,25 @@ fn the_gate_opens_only_when_every_ready_pod_of_the_pool_has_said_that_it_serves_
     assert!(trial.is_gate_open() && trial.faults().is_empty(), "{}", trial.faults());
     assert_eq!(trial.kinds_of("nameserver-a"), "Service ConfigMap NetworkPolicy");
     assert_eq!(trial.object(Kind::WorkspaceDNS)["status"]["pool"], "pool-0");
+}
+
+#[test]
+fn a_service_waits_for_a_new_pools_second_pod_only_while_it_is_starting_and_the_pool_is_young() {
+    let unschedulable = json!({"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]});
+    let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    for (status, age, is_connected) in
+        [(json!({}), 9, false), (json!({}), 10, true), (unschedulable, 0, true), (ready, 0, true)]
+    {
+        let mut trial = Trial::new("--mode=pooled");
+        trial.seat();
+        trial.date_pool_from_now();
+        trial.set_status_of_p2(&status);
+        trial.wait(age).hear_pool();
+        assert_eq!(trial.leads_to() == "pool-0", is_connected, "{status} after {age} s");
+        if !is_connected {
+            assert_eq!(trial.reconcile().next, Next::After(Duration::from_secs(1), Priority::Begun));
+        }
+    }
 }
 
 #[test]
@@ -251,15 +282,11 @@ fn nobody_moves_into_a_pool_that_has_just_started_or_lately_crashed() {
     let mut trial = Trial::dedicated("");
     trial.set_mode("Pooled");
     trial.seat();
-    let deployment = trial.cluster.0.owned(Kind::Deployment, "home", "pool-0").unwrap().live.parse().unwrap();
-    let deployment = merged(deployment, &json!({"metadata": {"creationTimestamp": trial.now}}));
-    trial.cluster.0.apply(Event::Owned(Kind::Deployment, watch::Change::Put(deployment)));
+    trial.date_pool_from_now();
     trial.hear_pool();
     trial.wait(29).reconcile();
     let exit = json!({"terminated": {"exitCode": 1, "finishedAt": trial.now}});
-    let status = json!({"phase": "Running", "containerStatuses": [{"lastState": exit}]});
-    let pod = json!({"metadata": {"namespace": "home", "name": "p2", "labels": {"app": "pool-0"}}, "status": status});
-    trial.cluster.0.apply(Event::Pod(watch::Change::Put(merged(pod, &json!({})))));
+    trial.set_status_of_p2(&json!({"phase": "Running", "containerStatuses": [{"lastState": exit}]}));
     trial.wait(60).reconcile();
     assert_eq!((trial.leads_to(), trial.faults().as_str()), (json!("nameserver-a"), "UpToDate=Stalled"));
 }
