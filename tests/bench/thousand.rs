@@ -22,8 +22,9 @@ const FLEET: usize = 1000;
 const WRITES_PER_SECOND: f64 = 20.0;
 /// The chart's default for `nameserver.handoverSeconds`.
 const HANDOVER_SECONDS: f64 = 120.0;
-/// The chart's default for `nameserver.lameDuckSeconds`, less kube-proxy's default `minSyncPeriod`.
-const SPARE_SECONDS: f64 = 15.0 - 1.0;
+/// The chart's default for `nameserver.lameDuckSeconds`, less kube-proxy's default `minSyncPeriod`, and less the 9 s
+/// that the kubelet takes to see that a pod has turned unready.
+const SPARE_SECONDS: f64 = 15.0 - 1.0 - 9.0;
 
 /// Returns the seconds from the first namespace to the last open gate, and the writes until then.
 fn build(release: &Release) -> (f64, Writes) {
@@ -110,8 +111,10 @@ fn drain(release: &Release) {
     let [first, second] = steps;
     row("Slice writes until no leaving pod is ready, and then until none is serving", format!("{first} and {second}"));
     let covered = |seconds: f64, writes: usize| seconds * WRITES_PER_SECOND * FLEET as f64 / writes as f64;
-    let most = covered(HANDOVER_SECONDS, first).min(covered(HANDOVER_SECONDS + SPARE_SECONDS, second));
-    row("Workspaces whose slices are written before a leaving pod stops", format!("{most:.0}"));
+    let [waited_for, answered] = [covered(HANDOVER_SECONDS, first), covered(HANDOVER_SECONDS + SPARE_SECONDS, second)];
+    // A pod that gives up on the first step goes on answering, so only the second can lose a lookup.
+    row("Workspaces for which the first step ends in time", format!("{waited_for:.0}"));
+    row("Workspaces whose slices are written before a leaving pod stops", format!("{answered:.0}"));
 }
 
 pub(crate) fn run() {

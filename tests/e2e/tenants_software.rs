@@ -63,7 +63,8 @@ fn a_pod_that_is_restored_into_another_workspace_gets_that_ones_names_and_keeps_
     let saved = within(a).get("pod saved");
     // The last release wrote no annotation, and gave both addresses.
     let mut older = saved["spec"].clone();
-    older["dnsConfig"]["nameservers"] = release.kubectl().get("wsdns a")["status"]["nameservers"].take();
+    release.await_gate("older", &release.join("older", "shop"));
+    older["dnsConfig"]["nameservers"] = json!(release.make_dual_stack("older"));
     let annotated = json!({"metadata": {"annotations": saved["metadata"]["annotations"]}, "spec": saved["spec"]});
     for (name, fields) in [("restored", annotated), ("restored-older", json!({"spec": older}))] {
         let client = Client::create(object("Pod", b, name, fields));
