@@ -14,8 +14,8 @@ use crate::callers::API;
 also_pooled!(first_acts_are_answered_for_the_workspace_and_refused_to_another);
 
 /// Workspaces `a` and `b`, and `dig`'s argument for the nameserver of `a`.
-fn two_workspaces(name: &str) -> (Release, [String; 2], String) {
-    let release = Release::install(name, json!({}));
+fn two_workspaces(name: &str, values: Value) -> (Release, [String; 2], String) {
+    let release = Release::install(name, values);
     let namespaces = ["a", "b"].map(|workspace| release.join(workspace, "shop"));
     release.await_gate("b", &namespaces[1]);
     let nameserver = format!("@{}", release.await_gate("a", &namespaces[0]));
@@ -29,7 +29,7 @@ fn answered(lookups: &[FirstLookup]) -> usize {
 #[test]
 #[ignore = "long: `make e2e-long` runs it"]
 fn first_acts_are_answered_for_the_workspace_and_refused_to_another() {
-    let (release, [ours, theirs], nameserver) = two_workspaces("first-acts");
+    let (release, [ours, theirs], nameserver) = two_workspaces("first-acts", json!({}));
     let own = faults::first_lookups(&ours, 200, "");
     println!("the workspace's own pods got {} answers in 200 first acts", answered(&own));
     let strangers = faults::first_lookups(&theirs, 200, &nameserver);
@@ -80,7 +80,9 @@ fn start_asking(namespace: &str, nameserver: &str) -> (Client, String) {
 #[test]
 #[ignore = "long: `make e2e-long` runs it"]
 fn an_address_that_passes_between_tenants_takes_neither_a_refusal_nor_an_answer_along() {
-    let (release, [ours, theirs], nameserver) = two_workspaces("passing");
+    // The bridge plugin does not announce a new pod's MAC address, so a pod on its node may reply to the last holder's.
+    let on_other_node = json!({"nameserver": {"nodeSelector": {"kubernetes.io/hostname": NODES[1]}}});
+    let (release, [ours, theirs], nameserver) = two_workspaces("passing", on_other_node);
     let (mut holder, _) = start_asking(&theirs, &nameserver);
     let address = holder.address();
     let before = Ipv4Addr::from_bits(address.parse::<Ipv4Addr>().unwrap().to_bits() - 1);
