@@ -36,6 +36,13 @@ impl Manager {
     }
 }
 
+/// The sync-target namespace, and the chart's Service without which every workspace would report a fault.
+pub(crate) fn create_home(client: &ApiClient, home: &str) {
+    let callers = json!({"spec": {"selector": {"app.kubernetes.io/name": "dns-manager"}, "ports": [{"port": 8081}]}});
+    let service = object("Service", home, "dns-manager-callers", callers);
+    client.create(vec![vec![object("Namespace", "", home, json!({})), service]]);
+}
+
 /// Creates the namespaces, then times a manager from its start until every object and status is in place.
 fn build(client: &ApiClient, workspaces: usize) -> (Manager, f64) {
     let home = format!("fleet-{workspaces}");
@@ -47,7 +54,8 @@ fn build(client: &ApiClient, workspaces: usize) -> (Manager, f64) {
         });
         vec![object("Namespace", "", &format!("{home}-{n}"), json!({"metadata": {"labels": labels}}))]
     };
-    client.create((0..workspaces * 3).map(member).chain([vec![object("Namespace", "", &home, json!({}))]]).collect());
+    create_home(client, &home);
+    client.create((0..workspaces * 3).map(member).collect());
     let (manager, start) = Manager::start(&home, workspaces);
     (manager, start.elapsed().as_secs_f64())
 }

@@ -9,7 +9,7 @@ use workspace_dns_tests::*;
 
 use crate::{
     api::ApiClient,
-    fleet::{Manager, stop_the_nodes},
+    fleet::{Manager, create_home, stop_the_nodes},
     heading,
     process::Process,
     row,
@@ -76,11 +76,7 @@ fn await_ready(manager: &Manager) {
 pub(crate) fn run() {
     stop_the_nodes();
     let client = ApiClient::connect();
-    let callers = json!({"spec": {"selector": {"app.kubernetes.io/name": "dns-manager"}, "ports": [{"port": 8081}]}});
-    client.create(vec![vec![
-        object("Namespace", "", HOME, json!({})),
-        object("Service", HOME, "dns-manager-callers", callers),
-    ]]);
+    create_home(&client, HOME);
     let manager = Manager::launch(HOME, FLAGS);
     let member = |n: usize| {
         let labels =
